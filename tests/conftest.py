@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def folder_from(variable, holds):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to a folder that holds {holds}")
+    return Path(os.environ[variable]).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return folder_from("LEAKGRID_TEST_REFERENCE", "loss_gap.csv and fisher/")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return folder_from("LEAKGRID_TEST_DATA", "cifar10/train.npz and cifar10/test.npz")
