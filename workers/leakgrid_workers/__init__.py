@@ -1,0 +1,1 @@
+"""Trains and audits one model in a plain process. Internal: the public interface is `leakgrid`."""

@@ -1,0 +1,1 @@
+"""Pure functions from per-example signals to a cell's metrics."""

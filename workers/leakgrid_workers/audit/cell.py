@@ -1,0 +1,89 @@
+"""A cell's metrics, intervals and flags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgrid_workers.audit.flags import CONVERGED_WITHIN, UNDERFITTED_BELOW
+from leakgrid_workers.audit.intervals import Estimate, estimate
+from leakgrid_workers.audit.measures import (
+    LOW_RATES,
+    measure,
+    pooled,
+    row_variance,
+    run_attacks,
+    threshold_variance,
+)
+from leakgrid_workers.signals import Signals
+
+AUDIT_VERSION = 1
+"""Raise this when a change alters the metrics that given signals lead to."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    metrics: dict[str, float]
+    """What doesn't apply is left out."""
+    flags: list[str]
+
+
+def audit(
+    models: Signals,
+    repeats: int,
+    attacks: Sequence[str],
+    *,
+    shadow_batch: Signals | None = None,
+    fixed_split: bool = False,
+) -> Audit:
+    """Audit the first `repeats` models. Without a `shadow_batch`, repeats 2k and 2k + 1 shadow each other."""
+    targets = models.take(slice(repeats))
+    metrics = _diagnostics(targets)
+    flags = []
+    if metrics.get("distance_to_minimiser", 0) > CONVERGED_WITHIN:
+        flags.append("not_converged")
+        kept = {name: values for name, values in targets.members.items() if not name.startswith("fil")}
+        targets = Signals(kept, targets.others, targets.models)
+
+    shadows = models.take(np.arange(repeats) ^ 1) if shadow_batch is None else pooled(shadow_batch)
+    rows = run_attacks(targets, shadows, attacks)
+    audited = rows.others["loss"].shape[1]
+    rates = {label: one_in for label, one_in in LOW_RATES.items() if audited >= one_in}
+    shared = row_variance(rows, attacks, rates) if fixed_split else {}
+    if shadow_batch is not None:
+        shared = threshold_variance(targets, shadow_batch, attacks)
+
+    estimates = {}
+    for name, values in measure(rows, attacks, rates).items():
+        # Partners are tied together by a threshold that one gives the other, or by rows that they share.
+        uses_partner = shadow_batch is None and name.startswith("mia_") and name.endswith("_accuracy")
+        estimates[name] = estimate(
+            values, uses_partner or metrics["shadow_overlap"] > 0, shared.get(name, 0.0)
+        )
+    estimates["membership_accuracy"] = estimates["mia_malt_median_accuracy"]
+    for name, value in estimates.items():
+        metrics |= _columns(name, value)
+    metrics["audited_per_side"] = audited
+
+    raised = {
+        "collapsed": metrics["collapsed_share"] > 0,
+        "underfitted": metrics["train_accuracy"] < UNDERFITTED_BELOW,
+        "shadow_overlap": metrics["shadow_overlap"] > 0,
+        "few_repeats": any(value.standard_error is None for value in estimates.values()),
+    }
+    return Audit(metrics, flags + [flag for flag, applies in raised.items() if applies])
+
+
+def _diagnostics(targets: Signals) -> dict[str, float]:
+    known = {name: values[~np.isnan(values)] for name, values in targets.models.items()}
+    return {name: float(values.mean()) for name, values in known.items() if len(values)}
+
+
+def _columns(name: str, value: Estimate) -> dict[str, float]:
+    interval = value.interval()
+    if interval is None:
+        return {name: value.mean}
+    low, high = interval
+    if name not in ("train_loss", "test_loss", "loss_gap"):  # the rest are shares, or FIL
+        low, high = max(low, 0.0), high if name.startswith("fil_") else min(high, 1.0)
+    return {name: value.mean, f"{name}_low": low, f"{name}_high": high}

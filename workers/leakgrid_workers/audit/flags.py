@@ -1,0 +1,21 @@
+"""Short codes for what a reader must know before trusting a cell's numbers."""
+
+UNDERFITTED_BELOW = 0.8
+CONVERGED_WITHIN = 0.05
+
+FLAGS = {
+    "collapsed": "Some or all models predict one class for every input. They leak little because they are useless.",
+    "underfitted": f"Training accuracy is below {UNDERFITTED_BELOW:.0%}. Low leakage may only mean a weak model.",
+    "not_converged": (
+        "Descent stopped far from the minimiser, so the theory curves don't describe this model and marginal "
+        "FIL is left empty. Raise train.epochs or train.lr."
+    ),
+    "shadow_overlap": "The data are too few for a model and its shadow to use disjoint rows.",
+    "few_repeats": "Some intervals are empty: they need two independent units, which takes up to 3 repeats.",
+    "no_fil_single_row": "Marginal FIL treats the other rows as noise, and at n = 1 there are none.",
+    "no_fil_leftover": (
+        "With ε above μ, descent leaves tiny weights that leak although the minimiser's are zero. "
+        "Marginal FIL describes the minimiser, so it is left empty."
+    ),
+    "no_fil_too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
+}

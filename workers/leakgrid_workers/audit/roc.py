@@ -1,0 +1,20 @@
+"""Summaries of the ROC curve, for thousands of repeats at once. The last axis runs over examples."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from leakgrid_workers.arrays import Array
+
+
+def auc(members: Array, others: Array) -> Array:
+    """The chance that a member outscores a non-member. Ties count half."""
+    positives, negatives = members.shape[-1], others.shape[-1]
+    ranks = rankdata(np.concatenate([members, others], axis=-1), axis=-1)[..., :positives]
+    return (ranks.sum(axis=-1) - positives * (positives + 1) / 2) / (positives * negatives)
+
+
+def tpr_at(members: Array, others: Array, one_in: int) -> Array:
+    """The best true-positive rate with at most one false positive in `one_in`, without interpolation."""
+    allowed = others.shape[-1] // one_in
+    threshold = np.sort(others, axis=-1)[..., -allowed - 1, None]
+    return (members > threshold).mean(axis=-1)

@@ -1,0 +1,1 @@
+"""Data sets, and the rows that each repeat draws from them."""

@@ -1,0 +1,31 @@
+"""Fresh Gaussian rows for every repeat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.seeding import Stream, generator
+
+MAX_VALUES = 50_000_000
+"""The limit on n·d: one repeat's rows are held in memory."""
+
+
+@dataclass(frozen=True)
+class GaussianSource:
+    config: Gaussian
+    stream: Stream = Stream.ROWS
+    fingerprint: str = "generated"
+
+    @property
+    def max_n(self) -> int:
+        return MAX_VALUES // self.config.d
+
+    def draw(self, seed: int, n: int, repeat: int) -> Rows:
+        rng = generator(self.stream, seed, n, repeat)
+        y = rng.integers(2, size=2 * n, dtype=np.int8)
+        labels = 2 * y - 1
+        x = rng.normal(self.config.mu, self.config.sigma, size=(2 * n, self.config.d))
+        x *= labels[:, None]
+        return Rows(n, x, y, labels, ids=np.arange(2 * n) + 2 * n * repeat)

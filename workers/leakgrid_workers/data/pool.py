@@ -1,0 +1,50 @@
+"""A finite data set, and who trains on which of its rows."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.seeding import Stream, generator
+
+
+@dataclass(frozen=True)
+class Pool:
+    stored: Array
+    labels: Array
+    ids: Array
+    classes: Array
+    peak: int
+    train_rows: int | None = None
+    """With a fixed split: members come from this many leading rows, and non-members from the rest."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.stored.shape, self.peak, self.train_rows)).encode())
+        for array in (self.stored, self.labels, self.ids):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    @property
+    def max_n(self) -> int:
+        return len(self.labels) - 1 if self.train_rows is None else self.train_rows
+
+    def draw(self, seed: int, n: int, repeat: int) -> Rows:
+        """Repeats 2k and 2k + 1 read one shuffle from opposite ends, so they share as few rows as can be."""
+        rng = generator(Stream.ROWS, seed, n, repeat // 2)
+        total = len(self.labels)
+        if self.train_rows is None:
+            order = rng.permutation(total)
+            pair = [order[: 2 * n], order[::-1][: 2 * n]]
+        else:
+            train = rng.permutation(self.train_rows)
+            test = self.train_rows + rng.permutation(total - self.train_rows)
+            pair = [np.concatenate([train[::end][:n], test[::end][:n]]) for end in (1, -1)]
+        chosen = pair[repeat % 2]
+        labels = self.labels[chosen]
+        overlap = float(np.isin(*pair).mean())
+        y = np.searchsorted(self.classes, labels)
+        return Rows(n, self.stored[chosen], y, labels, self.ids[chosen], self.peak, overlap)

@@ -1,0 +1,39 @@
+"""The rows of one repeat, and the interface of whatever they are drawn from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The n members, then the non-members."""
+
+    n: int
+    stored: Array
+    """Inputs as they are stored. Divided by `peak`, they are in the units of ε."""
+    y: Array
+    """Class indices from 0."""
+    labels: Array
+    """Classes as the data set numbers them."""
+    ids: Array
+    peak: int = 1
+    shadow_overlap: float = 0.0
+    """The share of these rows that the repeat's shadow also uses."""
+
+    def flat(self) -> Array:
+        return self.stored.reshape(len(self.y), -1).astype(np.float64) / self.peak
+
+
+class Source(Protocol):
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the content. Other data means other models."""
+
+    @property
+    def max_n(self) -> int: ...
+
+    def draw(self, seed: int, n: int, repeat: int) -> Rows: ...

@@ -1,0 +1,83 @@
+"""The base of all settings, and field types that read values as people type them."""
+
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _number(value: Any) -> float:
+    """Read 0.5, "1e-3" or "8/255"."""
+    if isinstance(value, str) and "," in value:
+        raise ValueError(
+            f"{value!r} has a comma. Write a list as [1, 2], a decimal as 0.5, and a thousand as 1000"
+        )
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        if isinstance(value, str):
+            top, slash, bottom = value.replace("−", "-").partition("/")
+            value = float(top) / float(bottom) if slash else top
+        return float(value) + 0.0  # so that -0.0 and 0.0 hash alike
+    except (TypeError, ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError(f"must be a number such as 0.5, 1e-3 or 8/255, not {brief(value)}") from None
+
+
+def _whole(value: Any) -> int:
+    number = _number(value)
+    if not number.is_integer():
+        raise ValueError(f"must be a whole number, not {brief(value)}")
+    if isinstance(value, str) and "/" not in value and abs(number) > 2**53:
+        return int(Decimal(value.replace("−", "-")))  # a float would round a long seed
+    return value if isinstance(value, int) else int(number)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Let a single value stand for a list of one."""
+    if isinstance(value, np.ndarray):
+        return np.atleast_1d(value).tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def brief(value: Any) -> str:
+    """A value as an error message shows it."""
+    if isinstance(value, dict | list | tuple):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = "an empty value" if value is None else repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+class UnknownName(ValueError):
+    """A name that is not among the allowed ones. The spec reader adds the nearest."""
+
+    def __init__(self, value: Any, allowed: list[str]) -> None:
+        super().__init__(f"{brief(value)} is not known")
+        self.value, self.allowed = value, allowed
+
+
+def one_of(names: Iterable[str]) -> Callable[[Any], str]:
+    """A reader of one of `names` that ignores case and separators: "PGD", "CIFAR-10", "small cnn"."""
+
+    def fold(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name).lower()
+
+    by_folded = {fold(name): name for name in names}
+
+    def read(value: Any) -> str:
+        if isinstance(value, str) and fold(value) in by_folded:
+            return by_folded[fold(value)]
+        raise UnknownName(value, list(by_folded.values()))
+
+    return read
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Listed = BeforeValidator(as_list)

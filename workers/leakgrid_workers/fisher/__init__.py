@@ -1,0 +1,1 @@
+"""Per-example Fisher information loss (FIL), after Hannun, Guo and van der Maaten."""

@@ -1,0 +1,1 @@
+"""Model kinds, and the solvers of the convex ones."""

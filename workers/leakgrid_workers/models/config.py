@@ -1,0 +1,100 @@
+"""The `model` section of a spec."""
+
+import math
+from abc import abstractmethod
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from leakgrid_workers.data.config import DataConfig, Gaussian, Images
+from leakgrid_workers.fields import Config, Listed, Number, Whole
+
+_Width = Annotated[Whole, Field(ge=1, le=65_536)]
+
+
+class ModelConfig(Config):
+    DEFAULT_REPEATS: ClassVar[int] = 6
+
+    kind: str
+
+    def objection(self, data: DataConfig) -> str | None:
+        """Why this model can't be trained on these data, if it can't."""
+        return None
+
+    def feature_count(self, data: DataConfig) -> int:
+        """How many inputs the last layer has."""
+        return math.prod(data.input_shape)
+
+    def multiplications(self, data: DataConfig) -> int:
+        """The rough cost of one example's forward pass, which orders and packs the work."""
+        return self.feature_count(data) * data.num_classes
+
+
+class LinearLoss(ModelConfig):
+    """Hayes's model: the loss −y⟨θ, x⟩ with ‖θ‖∞ ≤ γ."""
+
+    DEFAULT_REPEATS = 1000
+
+    kind: Literal["linear_loss"] = "linear_loss"
+    gamma: Annotated[Number, Field(gt=0)] = 1.0
+
+    def objection(self, data: DataConfig) -> str | None:
+        return None if isinstance(data, Gaussian) else "needs gaussian data"
+
+
+class Logistic(ModelConfig):
+    """Logistic regression for two classes, and softmax regression for more."""
+
+    kind: Literal["logistic"] = "logistic"
+    l2: Annotated[Number, Field(gt=0)] = 1e-3
+    intercept: bool = True
+
+    def objection(self, data: DataConfig) -> str | None:
+        return "takes at most 5,000 features" if self.feature_count(data) > 5_000 else None
+
+
+class Network(ModelConfig):
+    DEFAULT_EPOCHS: ClassVar[int]
+
+    @abstractmethod
+    def feature_count(self, data: DataConfig) -> int: ...
+
+
+class Mlp(Network):
+    DEFAULT_EPOCHS = 50
+
+    kind: Literal["mlp"] = "mlp"
+    hidden: Annotated[tuple[_Width, ...], Listed, Field(min_length=1, max_length=100)] = (64,)
+
+    def feature_count(self, data: DataConfig) -> int:
+        return self.hidden[-1]
+
+    def multiplications(self, data: DataConfig) -> int:
+        return sum(a * b for a, b in pairwise([math.prod(data.input_shape), *self.hidden, data.num_classes]))
+
+
+class SmallCnn(Network):
+    """Three stride-2 convolutions and a dense layer. Strides are several times faster than pooling."""
+
+    DEFAULT_EPOCHS = 20
+    CHANNELS: ClassVar[tuple[int, ...]] = (16, 32, 64)
+
+    kind: Literal["small_cnn"] = "small_cnn"
+
+    def objection(self, data: DataConfig) -> str | None:
+        return None if isinstance(data, Images) else "needs images"
+
+    def feature_count(self, data: DataConfig) -> int:
+        return 72
+
+    def multiplications(self, data: DataConfig) -> int:
+        return 800 * math.prod(data.input_shape[1:])
+
+
+MODEL_KINDS: dict[str, type[ModelConfig]] = {
+    "linear_loss": LinearLoss,
+    "logistic": Logistic,
+    "mlp": Mlp,
+    "small_cnn": SmallCnn,
+}

@@ -1,0 +1,52 @@
+"""The torch modules. Each takes inputs in the data's own units, which are also the units of ε."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+
+from leakgrid_workers.data.config import DataConfig
+from leakgrid_workers.models.config import Mlp, ModelConfig, SmallCnn
+
+
+class Classifier(nn.Module):
+    """A body that makes features, and a linear head, whose inputs FIL is measured on."""
+
+    def __init__(self, body: nn.Module, head: nn.Linear, normalisation: tuple[float, float]) -> None:
+        super().__init__()
+        self.body, self.head = body, head
+        self.centre, self.scale = normalisation
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.body((x - self.centre) / self.scale)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.features(x))
+
+
+def build(config: ModelConfig, data: DataConfig) -> Classifier:
+    body = _BODIES[config.kind](config, data)
+    return Classifier(body, nn.Linear(config.feature_count(data), data.num_classes), data.normalisation)
+
+
+def _mlp(config: Mlp, data: DataConfig) -> nn.Module:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in pairwise([math.prod(data.input_shape), *config.hidden]):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+def _small_cnn(config: SmallCnn, data: DataConfig) -> nn.Module:
+    channels, height, width = data.input_shape
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([channels, *config.CHANNELS]):
+        convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+        height, width = (height + 1) // 2, (width + 1) // 2
+    dense = nn.Linear(config.CHANNELS[-1] * height * width, config.feature_count(data))
+    return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
+
+
+_BODIES: dict[str, Callable[[Any, DataConfig], nn.Module]] = {"mlp": _mlp, "small_cnn": _small_cnn}

@@ -1,0 +1,122 @@
+"""Everything that decides a model's weights, resolved so that equal models have equal recipes."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import SerializeAsAny
+
+from leakgrid_workers.data.config import DataConfig, Gaussian
+from leakgrid_workers.fields import Config
+from leakgrid_workers.models.config import LinearLoss, Logistic, ModelConfig, Network
+from leakgrid_workers.models.linear_loss import CLOSED_FORMS
+from leakgrid_workers.seeding import Stream, generator
+from leakgrid_workers.training.config import ADVERSARIES, Adversary, Descent, TrainConfig
+
+TRAINING_VERSION = 1
+"""Raise this when a change alters the weights that a recipe gives."""
+
+METHODS = ("standard", *ADVERSARIES, *CLOSED_FORMS)
+
+Trainer = Literal["linear_loss", "binary", "softmax", "network"]
+
+
+class Recipe(Config):
+    trainer: Trainer
+    data: SerializeAsAny[DataConfig]
+    model: SerializeAsAny[ModelConfig]
+    seed: int
+    n: int
+    epsilon: float
+    threads: int
+    closed_form: str | None = None
+    descent: Descent | None = None
+    adversary: Adversary | None = None
+
+    def generator(self, stream: Stream, repeat: int) -> np.random.Generator:
+        return generator(stream, self.seed, self.n, repeat)
+
+    def train_settings(self) -> dict[str, Any]:
+        """The values in force, under the names of the spec's `train` section."""
+        settings = self.descent.model_dump() if self.descent else {}
+        if self.adversary and self.adversary.random_start:
+            settings |= {"pgd_steps": self.adversary.steps, "pgd_step_size": self.adversary.step_size}
+        return settings
+
+
+def trainer_for(data: DataConfig, model: ModelConfig) -> Trainer:
+    if isinstance(model, Logistic):
+        return "binary" if data.num_classes == 2 else "softmax"
+    return "linear_loss" if isinstance(model, LinearLoss) else "network"
+
+
+def methods_for(data: DataConfig, model: ModelConfig) -> tuple[str, ...]:
+    closed_forms = {"linear_loss": tuple(CLOSED_FORMS), "binary": ("robust_exact",)}
+    return ("standard", *ADVERSARIES, *closed_forms.get(trainer_for(data, model), ()))
+
+
+def resolve(
+    data: DataConfig,
+    model: ModelConfig,
+    train: TrainConfig,
+    *,
+    seed: int,
+    n: int,
+    epsilon: float,
+    method: str,
+    threads: int = 1,
+) -> Recipe:
+    """Fill in defaults, and drop whatever can't affect this model."""
+    trainer = trainer_for(data, model)
+    epsilon = 0.0 if method == "standard" else epsilon
+    closed_form = descent = adversary = None
+    if trainer == "linear_loss" and method in CLOSED_FORMS:
+        closed_form = method if epsilon else "robust_exact"
+    elif trainer == "linear_loss":
+        descent = _linear_loss_descent(data, model, train, n)
+    elif trainer == "network" or (trainer == "softmax" and epsilon):
+        descent = _sgd(data, model, train)
+        adversary = ADVERSARIES[method](train) if epsilon else None
+    return Recipe(
+        trainer=trainer,
+        data=data,
+        model=model,
+        seed=seed,
+        n=n,
+        epsilon=epsilon,
+        threads=threads,
+        closed_form=closed_form,
+        descent=descent,
+        adversary=adversary,
+    )
+
+
+def _linear_loss_descent(data: DataConfig, model: ModelConfig, train: TrainConfig, n: int) -> Descent:
+    assert isinstance(data, Gaussian)
+    assert isinstance(model, LinearLoss)
+    scale = max(data.mu, data.sigma)
+    # Descent blurs the minimiser's threshold by about scale/epochs, which must stay small beside σ/√n.
+    epochs = 500 * min(100, math.ceil(math.sqrt(n / 20) * scale / data.sigma))
+    defaults = Descent(epochs=epochs, batch_size=n, lr=0.2 * model.gamma / scale, schedule="linear")
+    return defaults.model_copy(
+        update=train.model_dump(include={"epochs", "lr", "schedule"}, exclude_none=True)
+    )
+
+
+def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:
+    given = train.model_dump(include=set(Descent.model_fields), exclude_none=True)
+    if isinstance(model, Network):
+        defaults = Descent(
+            epochs=model.DEFAULT_EPOCHS,
+            batch_size=50,
+            lr=0.05,
+            schedule="cosine",
+            momentum=0.9,
+            weight_decay=5e-4,
+        )
+        return defaults.model_copy(update=given)
+    # Robust softmax regression minimises the objective of its standard twin, so the penalty is model.l2.
+    assert isinstance(model, Logistic)
+    lr = 16 / model.feature_count(data)
+    defaults = Descent(epochs=300, batch_size=250, lr=lr, schedule="cosine", momentum=0.9)
+    return defaults.model_copy(update=given | {"weight_decay": model.l2, "augment": False})

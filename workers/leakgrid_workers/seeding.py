@@ -1,0 +1,23 @@
+"""Independent random streams, each a function of (seed, n, index) alone.
+
+No stream depends on the method, ε or the rest of the grid, which is what pairs comparisons.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """These numbers decide every stored result. Add new ones; never renumber."""
+
+    ROWS = 0
+    SHADOW_ROWS = 1
+    INITIAL_WEIGHTS = 2
+    BATCHES = 3
+    TRAINING_ADVERSARY = 4
+    AUDIT_ADVERSARY = 5
+
+
+def generator(stream: Stream, seed: int, n: int, index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), n, index)))

@@ -1,0 +1,79 @@
+"""What models say about each example: the input of every audit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array, Arrays
+from leakgrid_workers.errors import NumericalError
+from leakgrid_workers.fields import Config
+
+SIGNALS_VERSION = 1
+"""Raise this when a change alters the signals that given weights lead to."""
+
+_GROUPS = ("members", "others", "models")
+
+
+class Scoring(Config):
+    """The settings that affect signals but not weights."""
+
+    epsilon: float
+    pgd_steps: int | None = None
+    head_l2: float | None = None
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The first axis of every array is the repeat.
+
+    `members` and `others` (the non-members) have a second axis over examples, and hold `example_id`,
+    `label`, `loss`, `margin` (the log-odds φ, or y⟨θ, x⟩) and `correct`, with `logits` where there are any.
+    Members add `fil` and `fil_features`, and non-members `robust_correct`. `models` holds diagnostics.
+    """
+
+    members: Arrays
+    others: Arrays
+    models: Arrays
+
+    @classmethod
+    def split(cls, n: int, shared: Arrays, members: Arrays, others: Arrays, models: Arrays) -> Self:
+        """Build from `shared`, which covers the n members and then the non-members."""
+        for name, values in (shared | members | others).items():
+            if not np.isfinite(values).all():
+                raise NumericalError(f"The model's {name} is NaN or infinite on some rows. Lower train.lr.")
+        return cls(
+            {name: values[:, :n] for name, values in shared.items()} | members,
+            {name: values[:, n:] for name, values in shared.items()} | others,
+            models,
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        flats = [part.flatten() for part in parts]
+        return cls.unflatten({name: np.concatenate([flat[name] for flat in flats]) for name in flats[0]})
+
+    @classmethod
+    def unflatten(cls, flat: Arrays) -> Self:
+        groups: dict[str, Arrays] = {group: {} for group in _GROUPS}
+        for key, values in flat.items():
+            group, name = key.split(".")
+            groups[group][name] = values
+        return cls(**groups)
+
+    def flatten(self) -> Arrays:
+        return {
+            f"{group}.{name}": values for group in _GROUPS for name, values in getattr(self, group).items()
+        }
+
+    def take(self, repeats: Array | slice) -> Self:
+        return self.unflatten({name: values[repeats] for name, values in self.flatten().items()})
+
+    def __len__(self) -> int:
+        return len(self.members["loss"])
+
+
+def sign_correct(margins: Array) -> Array:
+    """A score of exactly zero is a coin toss, so that a zero model reads as 50% and not as 0 or 100%."""
+    return ((np.sign(margins) + 1) / 2).astype(np.float32)

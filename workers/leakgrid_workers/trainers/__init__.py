@@ -1,0 +1,1 @@
+"""One module per way of fitting a model. Each has `train` and `score`."""

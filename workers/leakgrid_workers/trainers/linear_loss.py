@@ -1,0 +1,63 @@
+"""Hayes's Gaussian model, many repeats at once."""
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array, Arrays
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.fisher.kinds import fil_obstacle
+from leakgrid_workers.fisher.marginal import marginal_eta
+from leakgrid_workers.models.config import LinearLoss
+from leakgrid_workers.models.linear_loss import CLOSED_FORMS, descend, robust_exact
+from leakgrid_workers.signals import Scoring, Signals, sign_correct
+from leakgrid_workers.trainers.common import Trained, Work
+
+
+def train(work: Work) -> Trained:
+    recipe, z = work.recipe, _signed_rows(work)
+    assert isinstance(recipe.model, LinearLoss)
+    means = {"train_loss": z[:, : recipe.n].mean(axis=1), "test_loss": z[:, recipe.n :].mean(axis=1)}
+    u = means["train_loss"]
+    if recipe.closed_form:
+        return Trained({"theta": CLOSED_FORMS[recipe.closed_form](u, recipe.epsilon, recipe.model.gamma)})
+
+    assert recipe.descent is not None
+    recorded = recipe.descent.curve_epochs()
+    curves: dict[str, list[float]] = {name: [] for name in means}
+    steps = descend(u, recipe.epsilon, recipe.model.gamma, recipe.descent.rates(1))
+    for epoch, theta in enumerate(steps, start=1):
+        if epoch in recorded:
+            for name, mean in means.items():
+                curves[name].append(-float(np.vdot(theta, mean)) / len(theta))
+    arrays = {name: np.array(values, dtype=float) for name, values in {"epoch": recorded, **curves}.items()}
+    return Trained({"theta": theta}, arrays)
+
+
+def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
+    """With no `scoring` these are shadow models, of which only the losses are needed."""
+    recipe, z, theta = work.recipe, _signed_rows(work), weights["theta"]
+    assert isinstance(recipe.data, Gaussian)
+    assert isinstance(recipe.model, LinearLoss)
+    n, gamma = recipe.n, recipe.model.gamma
+    margins = np.einsum("rid,rd->ri", z, theta)
+    shared = {"margin": margins, "loss": 0.0 - margins, "correct": sign_correct(margins)}
+    if scoring is None:
+        return Signals.split(n, shared, {}, {}, {})
+
+    shared["example_id"] = np.stack([rows.ids for rows in work.rows])
+    shared["label"] = np.stack([rows.labels for rows in work.rows])
+    worst = margins[:, n:] - scoring.epsilon * np.abs(theta).sum(axis=1, keepdims=True)
+    models = {"collapsed_share": (~theta.any(axis=1)).astype(float), "shadow_overlap": np.zeros(len(theta))}
+    if recipe.descent:
+        minimiser = robust_exact(z[:, :n].mean(axis=1), recipe.epsilon, gamma)
+        models["distance_to_minimiser"] = np.abs(theta - minimiser).mean(axis=1) / gamma
+    fil = {}
+    if not fil_obstacle(recipe):
+        estimator = recipe.closed_form or "robust_exact"
+        eta = marginal_eta(z[:, :n], n, recipe.epsilon, recipe.data.mu, recipe.data.sigma, estimator)
+        fil = {"fil": eta, "fil_features": eta}
+    return Signals.split(n, shared, fil, {"robust_correct": sign_correct(worst)}, models)
+
+
+def _signed_rows(work: Work) -> Array:
+    """y·x, indexed [repeat, example, coordinate]."""
+    return np.stack([rows.stored * rows.labels[:, None] for rows in work.rows])

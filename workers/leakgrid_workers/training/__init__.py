@@ -1,0 +1,1 @@
+"""Gradient training of networks, with or without an adversary."""

@@ -1,0 +1,71 @@
+"""Adversarial examples, for training and for evaluation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgrid_workers.training.config import Adversary
+
+
+def log_odds(logits: Tensor, y: Tensor) -> Tensor:
+    """φ. Its input gradient has the signs of cross-entropy's, reversed, but never rounds to zero."""
+    label = y[:, None]
+    return logits.gather(1, label)[:, 0] - logits.scatter(1, label, -torch.inf).logsumexp(1)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, so that nothing here moves a BatchNorm statistic. Each layer gets its own mode back."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@dataclass(frozen=True)
+class Attacker:
+    adversary: Adversary
+    epsilon: float
+    unit_range: bool
+    """Whether inputs must stay within [0, 1]."""
+    rng: np.random.Generator
+
+    def perturb(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        """The last point of the attack."""
+        with evaluating(model):
+            return self._walk(model, x, y)[0]
+
+    def survives(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        """Whether no other class comes out on top at any point of the attack."""
+        with evaluating(model), torch.no_grad():
+            end, visited = self._walk(model, x, y)
+            logits = torch.stack([*visited, model(end)], dim=1)
+        return (logits[torch.arange(len(y), device=y.device), :, y] >= logits.amax(2)).all(1)
+
+    def _walk(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The last point, and the logits at each point before it."""
+        low, high = x - self.epsilon, x + self.epsilon
+        if self.unit_range:
+            low, high = low.clamp_(min=0), high.clamp_(max=1)
+        if self.adversary.random_start:
+            # Drawn on the host, so that every device attacks from the same start.
+            noise = torch.from_numpy(self.rng.random(x.shape, dtype=np.float32)).to(x.device)
+            x = (x + self.epsilon * (2 * noise - 1)).clamp_(low, high)
+        visited = []
+        for _ in range(self.adversary.steps):
+            with torch.enable_grad():
+                x = x.detach().requires_grad_()
+                logits = model(x)
+                (gradient,) = torch.autograd.grad(log_odds(logits, y).sum(), x)
+            visited.append(logits.detach())
+            step = self.adversary.step_size * self.epsilon
+            x = x.detach().sub(gradient.sign_(), alpha=step).clamp_(low, high)
+        return x, visited

@@ -1,0 +1,79 @@
+"""Minibatch SGD on a classifier."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leakgrid_workers.arrays import Arrays
+from leakgrid_workers.data.config import Images
+from leakgrid_workers.errors import NumericalError
+from leakgrid_workers.recipe import Recipe
+from leakgrid_workers.seeding import Stream
+from leakgrid_workers.training.adversary import Attacker, log_odds
+from leakgrid_workers.training.augment import augment
+from leakgrid_workers.training.resident import Resident
+
+CURVE_ROWS = 500
+
+
+def training_attacker(recipe: Recipe, repeat: int) -> Attacker | None:
+    if recipe.adversary is None:
+        return None
+    rng = recipe.generator(Stream.TRAINING_ADVERSARY, repeat)
+    return Attacker(recipe.adversary, recipe.epsilon, isinstance(recipe.data, Images), rng)
+
+
+def fit(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Arrays:
+    """Train in place, and return the training curves."""
+    assert recipe.descent is not None
+    recorded = set(recipe.descent.curve_epochs())
+    curves = defaultdict(list)
+    for epoch, running_loss in enumerate(epochs(model, data, recipe, repeat), start=1):
+        if epoch not in recorded:
+            continue  # reading the loss would make the host wait for a GPU
+        if not math.isfinite(running_loss):
+            raise NumericalError(
+                f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr."
+            )
+        curves["epoch"].append(float(epoch))
+        curves["running_loss"].append(float(running_loss))
+        count = min(data.n, CURVE_ROWS)
+        for side, first in (("train", 0), ("test", data.n)):
+            margins = data.map(model, lambda x, y: log_odds(model(x), y), slice(first, first + count))
+            curves[f"{side}_loss"].append(np.logaddexp(0, -margins.astype(np.float64)).mean())
+    return {name: np.array(values) for name, values in curves.items()}
+
+
+def epochs(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Iterator[Tensor]:
+    """Train one epoch per item. Yields the mean loss on the batches as they were trained on."""
+    descent = recipe.descent
+    assert descent is not None
+    attacker = training_attacker(recipe, repeat)
+    rng = recipe.generator(Stream.BATCHES, repeat)
+    mirror = isinstance(recipe.data, Images) and recipe.data.MIRRORED
+    optimiser = torch.optim.SGD(
+        model.parameters(), descent.lr, momentum=descent.momentum, weight_decay=descent.weight_decay
+    )
+    # Batches are of nearly equal size: a last batch of a row or two would take a wild step.
+    steps = math.ceil(data.n / descent.batch_size)
+    model.train()
+    for rates in descent.rates(steps).reshape(descent.epochs, steps):
+        order = torch.from_numpy(rng.permutation(data.n)).to(data.y.device)
+        total = torch.zeros((), device=data.y.device)
+        for rate, batch in zip(rates, order.tensor_split(steps), strict=True):
+            stored, y = data.stored[batch], data.y[batch]
+            x = data.inputs(augment(stored, rng, mirror) if descent.augment else stored)
+            if attacker:
+                x = attacker.perturb(model, x, y)
+            loss = functional.cross_entropy(model(x), y)
+            optimiser.param_groups[0]["lr"] = float(rate)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            total += loss.detach() * len(batch)
+        yield total / data.n

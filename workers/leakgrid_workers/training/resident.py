@@ -1,0 +1,31 @@
+"""A repeat's rows, kept on the training device in their stored type, and whole-set passes over them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.training.adversary import evaluating
+
+_BATCH = 250
+
+
+class Resident:
+    def __init__(self, rows: Rows, device: str) -> None:
+        self.n = rows.n
+        self.stored = torch.from_numpy(rows.stored).to(device)
+        self.y = torch.from_numpy(rows.y.astype(np.int64)).to(device)
+        self._peak = rows.peak
+
+    def inputs(self, stored: Tensor) -> Tensor:
+        x = stored.float() / self._peak
+        return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+    def map(self, model: nn.Module, function: Callable[[Tensor, Tensor], Tensor], rows: slice) -> Array:
+        """Apply `function(x, y)` by the batch, in eval mode and with no augmentation."""
+        batches = zip(self.stored[rows].split(_BATCH), self.y[rows].split(_BATCH), strict=True)
+        with evaluating(model), torch.no_grad():
+            return torch.cat([function(self.inputs(stored), y) for stored, y in batches]).cpu().numpy()
