@@ -1,0 +1,35 @@
+"""Measure how much a model leaks about its training data.
+
+The names in `__all__` are the public interface. Submodules are internal.
+"""
+
+import importlib
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from leakgrid_workers.errors import InputError, LeakgridError
+
+if TYPE_CHECKING:
+    from leakgrid.api import run
+    from leakgrid.results import Sweep
+    from leakgrid_workers.fisher.api import fisher_information_loss
+
+__all__ = ["InputError", "LeakgridError", "Sweep", "fisher_information_loss", "run"]
+__version__ = metadata.version("leakgrid")
+
+# Imported on first use, so that `leakgrid --help` and Ray's workers start quickly.
+_HOMES = {
+    "run": "leakgrid.api",
+    "Sweep": "leakgrid.results",
+    "fisher_information_loss": "leakgrid_workers.fisher.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'leakgrid' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

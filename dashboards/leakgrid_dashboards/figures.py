@@ -1,0 +1,107 @@
+"""A sweep's summary figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import altair as alt
+import pandas as pd
+
+from leakgrid_dashboards.panels import STYLES, arrange, matching, measured, size_axis, split
+
+_BARS = "Bars are 95% intervals."
+_HOLLOW = (
+    "Hollow points are underfitted or collapsed models, which may leak little only because they are weak."
+)
+_CURVES = {
+    "standard": ("standard", STYLES["standard"][0], [2, 2]),
+    "robust_exact": ("robust minimiser", STYLES["pgd"][0], [1, 0]),
+    "hayes": ("Hayes's Eq. 17", STYLES["hayes"][0], [7, 3]),
+}
+
+
+@dataclass(frozen=True)
+class _Metric:
+    title: str
+    axis: str
+    remark: str = ""
+    baseline: float | None = None
+
+
+_METRICS = {
+    "membership_accuracy": _Metric(
+        "How often the attack tells members from non-members",
+        "membership accuracy (MALT, median)",
+        "The dashed line is guessing.",
+        baseline=0.5,
+    ),
+    "loss_gap": _Metric("Loss gap", "test loss − train loss", baseline=0),
+    "test_accuracy": _Metric("Accuracy on non-members", "test accuracy"),
+    "robust_accuracy": _Metric("Accuracy on non-members under attack", "robust accuracy"),
+    "fil_mean": _Metric("Fisher information loss", "mean η over members", baseline=0),
+}
+
+
+def sweep_figures(
+    results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame
+) -> dict[str, alt.ConcatChart]:
+    """`axes` names the grid's axes beyond n, ε and method. `curves` is empty where no theory applies."""
+    figures = {name: metric_figure(results, axes, name) for name in _METRICS if results[name].notna().any()}
+    predicted = results.dropna(subset=["theory_loss_gap", "loss_gap"])
+    if len(predicted) and len(curves):
+        figures["theory_overlay"] = theory_figure(predicted, axes, curves)
+    return figures
+
+
+def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.ConcatChart:
+    metric, results = _METRICS[name], results.dropna(subset=[name])
+    x, methods = size_axis(list(results["n"])), list(results["method"].unique())
+    y = alt.Y("value:Q", title=metric.axis, scale=alt.Scale(zero=False))
+    panels, total = split(results, axes)
+    charts = []
+    for panel in panels:
+        layers = measured(panel, name, y, x, methods, joined=True)
+        if metric.baseline is not None:
+            line = alt.Chart(pd.DataFrame({"value": [metric.baseline]}))
+            layers.insert(0, line.mark_rule(color="#999999", strokeDash=[4, 3]).encode(y=y))
+        charts.append(alt.layer(*layers, title=alt.Title(panel.title or "", fontSize=12)))
+
+    remark = metric.remark
+    if name == "robust_accuracy":
+        remark = f"Attacked at ε = {' or '.join(f'{value:.4g}' for value in results['eval_epsilon'].unique()[:5])}."
+    if name == "fil_mean":
+        remark = f"Kind: {', '.join(results['fil_kind'].unique())}. It is no guarantee for a model released without noise."
+        if set(results["fil_kind"]) == {"marginal"}:
+            remark = "Kind: marginal, against an attacker who doesn't know the other rows."
+    has_weak = results["flags"].str.contains("collapsed|underfitted", na=False).any()
+    return arrange(charts, total, metric.title, [f"{_BARS} {remark}", *([_HOLLOW] if has_weak else [])])
+
+
+def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> alt.ConcatChart:
+    x, methods = size_axis(list(results["n"])), list(results["method"].unique())
+    y = alt.Y("value:Q", title="loss gap r(n, ε)")
+    drawn = list(_CURVES) if results["epsilon"].any() else ["standard"]
+    labels, colours, dashes = zip(*(_CURVES[name] for name in drawn), strict=True)
+    panels, total = split(results, axes)
+    charts = []
+    for panel in panels:
+        lines = matching(curves, panel.where).melt("n", drawn, var_name="curve")
+        lines["curve"] = lines["curve"].map(lambda name: _CURVES[name][0])
+        theory = (
+            alt.Chart(lines)
+            .mark_line(strokeWidth=1.5)
+            .encode(
+                x=x,
+                y=y,
+                stroke=alt.Stroke("curve:N", title="theory", scale=alt.Scale(domain=labels, range=colours)),
+                strokeDash=alt.StrokeDash(
+                    "curve:N", title="theory", scale=alt.Scale(domain=labels, range=dashes)
+                ),
+            )
+        )
+        points = measured(panel, "loss_gap", y, x, methods, joined=False)
+        charts.append(alt.layer(theory, *points, title=alt.Title(panel.title or "", fontSize=12)))
+    subtitle = [
+        f"{_BARS} Many are shorter than their points.",
+        "Adversarial training converges to the robust minimiser. Only the hayes method follows Eq. 17.",
+    ]
+    return arrange(charts, total, "Loss gap on Gaussian data: theory and measurement", subtitle)

@@ -1,0 +1,3 @@
+from leakgrid.cli import main
+
+main()

@@ -1,0 +1,17 @@
+"""The `leakgrid` command. Results go to standard output, and everything else to standard error."""
+
+import signal
+import sys
+
+from leakgrid.cli.commands import app
+from leakgrid_workers.errors import InputError, LeakgridError
+
+
+def main() -> None:
+    # Being terminated gets the same orderly stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except LeakgridError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,51 @@
+"""What `leakgrid plan` prints."""
+
+from typing import Any
+
+from leakgrid import describe
+from leakgrid.home import Home
+from leakgrid.ledger import open_ledger
+from leakgrid.plan import Plan
+
+_VALUES_SHOWN = 12
+
+
+def summarise(plan: Plan, home: Home) -> dict[str, Any]:
+    with open_ledger(home) as ledger:
+        stored = ledger.keys("weights")
+    return {
+        "name": plan.spec.name,
+        "cells": len(plan.cells),
+        "models": sum(plan.models.values()),
+        "cached_models": None
+        if plan.absent
+        else sum(plan.models[key] for key in stored & plan.models.keys()),
+        "notes": describe.notes(plan),
+        "spec": describe.resolved_spec(plan),
+    }
+
+
+def print_plan(summary: dict[str, Any]) -> None:
+    spec, cached = summary["spec"], summary["cached_models"]
+    lines = {"name": summary["name"]}
+    for section in ("data", "model", "train", "audit"):
+        if spec.get(section):
+            lines[section] = ", ".join(f"{key}={_show(value)}" for key, value in spec[section].items())
+    lines |= {f"grid.{axis}": _show(values)[1:-1] for axis, values in spec["grid"].items()}
+    lines |= {key: str(spec[key]) for key in ("repeats", "seed") if key in spec}
+    lines["cells"] = f"{summary['cells']:,}"
+    lines["models"] = f"{summary['models']:,}, shadow models included"
+    lines["cached"] = (
+        "unknown" if cached is None else f"{cached:,}, which leaves {summary['models'] - cached:,} to train"
+    )
+    for label, text in lines.items():
+        print(f"{label:<{max(map(len, lines))}}  {text}")
+    for note in summary["notes"]:
+        print(f"Note: {note}")
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        more = f", and {len(value) - _VALUES_SHOWN:,} more" if len(value) > _VALUES_SHOWN else ""
+        return f"[{', '.join(map(_show, value[:_VALUES_SHOWN]))}{more}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()

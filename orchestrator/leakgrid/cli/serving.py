@@ -1,0 +1,37 @@
+"""`leakgrid ui`."""
+
+import contextlib
+import socket
+
+from leakgrid.engine.events import Ended, Notice
+from leakgrid.engine.processes import Child
+from leakgrid.home import Home
+from leakgrid_workers.errors import InputError, LeakgridError
+
+
+def serve_ui(home: Home, port: int) -> None:
+    uri = home.tracking_uri
+    if uri.startswith(("http", "databricks")):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that.")
+    if not (home.path / "ledger.db").exists():
+        raise InputError(f"{home.path} has no sweeps. Run one, or set --home.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Can't listen on port {port} ({error.strerror}). Choose another with --port."
+        ) from None
+
+    home.create()
+    child = Child(
+        "leakgrid.tracking.ui:serve", {"uri": uri, "port": port}, home.path / "logs" / f"ui-{port}.log"
+    )
+    try:
+        child.start()
+        with contextlib.suppress(KeyboardInterrupt):
+            while not isinstance(event := child.receive(), Ended):
+                if isinstance(event, Notice):
+                    print(event.text, flush=True)
+            raise LeakgridError(f"{event.error} See {child.log}.")
+    finally:
+        child.end()

@@ -1,0 +1,106 @@
+"""Result tables for the terminal, and for other programs."""
+
+import json
+import string
+import sys
+import textwrap
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from leakgrid_workers.audit.flags import FLAGS
+
+_EXAMPLES_SHOWN = 40
+_FAILURES_SHOWN = 10
+_FIL_KINDS = {
+    "exact": "Exact FIL is per unit of noise added to the weights, and no guarantee for the model as trained.",
+    "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
+    "proxy": "Proxy FIL ranks one model's examples. It is no guarantee.",
+}
+
+
+def write_table(table: pd.DataFrame, output_format: str) -> None:
+    if output_format == "csv":
+        table.to_csv(sys.stdout, index=False)
+    elif output_format == "parquet":
+        sys.stdout.buffer.write(table.to_parquet(index=False))
+    else:
+        # pandas's own writer rounds, which would turn a small FIL into 0.
+        rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        print("[" + ",\n ".join(json.dumps(row) for row in rows) + "]")
+
+
+def print_cells(results: pd.DataFrame) -> None:
+    axes = [
+        name for name in results.columns[: list(results.columns).index("eval_epsilon")] if name != "repeats"
+    ]
+    if results["repeats"].nunique() > 1:
+        axes.append("repeats")
+    flags = list(dict.fromkeys(" ".join(results["flags"].dropna()).split()))
+    letters = dict(zip(flags, string.ascii_lowercase, strict=False))
+    has_theory, kinds = results["theory_loss_gap"].notna().any(), list(results["fil_kind"].unique())
+    accuracies = ["test"] if has_theory else ["train", "test", "robust"]
+
+    rows = []
+    for row in results.to_dict("records"):
+        shown = {"ε" if axis == "epsilon" else axis: _number(row[axis], ".4g") for axis in axes}
+        shown |= {f"{name}\nacc.": _number(row[f"{name}_accuracy"], ".2f") for name in accuracies}
+        shown["loss gap"] = _with_interval(row, "loss_gap", 2)
+        if has_theory:
+            shown["theory"] = _number(row["theory_loss_gap" + "_hayes" * (row["method"] == "hayes")], "z.2f")
+        shown["membership\naccuracy"] = _with_interval(row, "membership_accuracy", 3)
+        shown["mean\nFIL"] = _number(row["fil_mean"], ".3g")
+        if len(kinds) > 1:
+            shown["FIL kind"] = row["fil_kind"]
+        marks = "" if pd.isna(row["flags"]) else "".join(letters[flag] for flag in row["flags"].split())
+        shown[""] = marks if row["status"] == "finished" else row["status"]
+        rows.append(shown)
+    _print_rows(rows)
+
+    radii = " or ".join(f"{epsilon:.4g}" for epsilon in results["eval_epsilon"].unique()[:5])
+    lead = "± spans the 95% interval. Guessing membership scores 0.5."
+    lead += "" if has_theory else f" Robust accuracy is at ε = {radii}."
+    notes = [" ".join([lead, *(_FIL_KINDS[kind] for kind in kinds)])]
+    notes += [f"{letter}: {FLAGS[flag]}" for flag, letter in letters.items()]
+    for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
+        notes.append(f"{' '.join(f'{axis}={_number(row[axis])}' for axis in axes)} failed: {row['error']}")
+    for note in notes:
+        print(
+            textwrap.fill(note, min(Console().width, 100), subsequent_indent="   " * (note is not notes[0]))
+        )
+
+
+def print_examples(examples: pd.DataFrame) -> None:
+    if examples.empty:
+        print("There are no per-example rows.")
+        return
+    rows = examples.head(_EXAMPLES_SHOWN).to_dict("records")
+    _print_rows([{str(name): _number(value, ".4g") for name, value in row.items()} for row in rows])
+    if len(examples) > _EXAMPLES_SHOWN:
+        print(
+            f"These are {_EXAMPLES_SHOWN} of {len(examples):,} rows. For all, use --format csv, json or parquet."
+        )
+
+
+def _print_rows(rows: list[dict[str, str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for name in rows[0]:
+        table.add_column(name, justify="left" if name in ("method", "") else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row.values())
+    # Wider than any terminal: a wrapped line can be read, and a number cut short can't.
+    Console(width=10_000, markup=False, highlight=False).print(table)
+
+
+def _number(value: Any, form: str = "g") -> str:
+    return "" if pd.isna(value) else format(value, form) if isinstance(value, float) else str(value)
+
+
+def _with_interval(row: dict[Any, Any], name: str, digits: int) -> str:
+    text = _number(row[name], f"z.{digits}f")
+    if pd.isna(row[f"{name}_low"]):
+        return text
+    return f"{text}±{max(row[name] - row[f'{name}_low'], row[f'{name}_high'] - row[name]):.{digits}f}"

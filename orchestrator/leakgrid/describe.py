@@ -1,0 +1,110 @@
+"""A plan in plain values: what is stored and published about it, and what the user should be told."""
+
+from collections import defaultdict
+from typing import Any
+
+from leakgrid.plan import Cell, Plan
+from leakgrid_theory import loss_gap
+from leakgrid_workers.audit.flags import FLAGS
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.fisher.kinds import fil_kind, fil_obstacle
+from leakgrid_workers.models.config import LinearLoss
+
+
+def settings(cell: Cell) -> dict[str, Any]:
+    """Every setting in force for this cell, by its dotted path."""
+    variant = cell.variant
+    sections = {
+        "data": variant.data.model_dump(mode="json", exclude_none=True),
+        "model": variant.model.model_dump(mode="json", exclude_none=True),
+        "train": cell.recipe.train_settings(),
+        "audit": {
+            "attacks": list(variant.audit.attacks),
+            **cell.scoring.model_dump(exclude_none=True),
+            "example_repeats": cell.example_repeats,
+        },
+        "resources": {"threads": cell.recipe.threads},
+    }
+    flat = {f"{section}.{key}": value for section in sections for key, value in sections[section].items()}
+    return {"repeats": variant.repeats, "seed": variant.seed, **flat}
+
+
+def facts(cell: Cell) -> dict[str, Any]:
+    """The columns of a cell's row that are known before it runs."""
+    data, model = cell.variant.data, cell.variant.model
+    known = {
+        "repeats": cell.variant.repeats,
+        "eval_epsilon": cell.scoring.epsilon,
+        "fil_kind": fil_kind(cell.recipe),
+    }
+    # The curves are theorems about this one model, and predict nothing about any other.
+    if isinstance(data, Gaussian) and isinstance(model, LinearLoss):
+        point = (cell.recipe.n, cell.recipe.epsilon, data.d, data.mu, data.sigma, model.gamma)
+        known["theory_loss_gap"] = float(loss_gap(*point, estimator="robust_exact"))
+        known["theory_loss_gap_hayes"] = float(loss_gap(*point, estimator="hayes"))
+    return known
+
+
+def resolved_spec(plan: Plan) -> dict[str, Any]:
+    """A spec that runs the same sweep, with every default that all cells share written out."""
+    spec, axes = plan.spec, list(plan.spec.variants[0].axes)
+    grid: dict[str, Any] = {"n": list(spec.n)}
+    if len({variant.epsilon for variant in spec.variants}) == 1:
+        grid["epsilon"] = list(spec.variants[0].epsilon)
+    grid["method"] = list(spec.method)
+    for axis in axes:
+        values = dict.fromkeys(variant.axes[axis] for variant in spec.variants)
+        grid[axis] = [list(value) if isinstance(value, tuple) else value for value in values]
+
+    shared: dict[str, Any] = {}
+    differing = set(axes)
+    for cell in plan.cells:
+        for name, value in settings(cell).items():
+            if shared.setdefault(name, value) != value:
+                differing.add(name)
+    # What the user gave is kept even where cells resolve it differently.
+    first = spec.variants[0]
+    given = {f"train.{key}": value for key, value in first.train.model_dump(exclude_none=True).items()}
+    if first.audit.example_repeats is not None:
+        given["audit.example_repeats"] = first.audit.example_repeats
+    kept = {name: value for name, value in shared.items() if name not in differing}
+    kept |= {name: value for name, value in given.items() if name not in axes}
+    if "model.kind" in axes or "data.kind" in axes:  # one kind's defaults are unknown keys to another
+        common = set.intersection(*(set(settings(cell)) for cell in plan.cells))
+        kept = {
+            name: kept[name] for name in kept if name in common or not name.startswith(("model.", "data."))
+        }
+
+    resolved: dict[str, Any] = {"name": spec.name, "data": {}, "model": {}, "grid": grid}
+    for name, value in kept.items():
+        section, _, key = name.rpartition(".")
+        (resolved.setdefault(section, {}) if section else resolved)[key] = value
+    resolved["resources"] |= spec.resources.model_dump(exclude_none=True)
+    return resolved
+
+
+def notes(plan: Plan) -> list[str]:
+    """What may surprise the user about this plan."""
+    found = [
+        f"{source.config.kind} is not here yet, so sizes are the published ones. `run` downloads it."
+        for source in plan.absent
+    ]
+    methods = defaultdict(set)
+    given, effective = set(), set()
+    for cell in plan.cells:
+        if cell.recipe.epsilon:
+            methods[cell.recipe_key].add(cell.axes["method"])
+        in_force = cell.recipe.train_settings()
+        for key, value in cell.variant.train.model_dump(exclude_none=True).items():
+            given.add((key, value))
+            if in_force.get(key) == value:
+                effective.add((key, value))
+        if fil_obstacle(cell.recipe) == "no_fil_too_large":
+            found.append(f"At n = {cell.recipe.n:,}: {FLAGS['no_fil_too_large']}")
+    for sharing in methods.values():
+        if len(sharing) > 1:
+            found.append(
+                f"{' and '.join(sorted(sharing))} find the same worst case here, so they share one model."
+            )
+    found += [f"train.{key} has no effect on any cell of this sweep." for key, _ in sorted(given - effective)]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,1 @@
+"""Runs a plan: one child process trains on Ray, and another publishes to MLflow."""

@@ -1,0 +1,150 @@
+"""Child processes that can't outlive their parent, and whose own children can't either.
+
+Each child leads a new session, which its descendants inherit even when orphaned. Parent and child each
+end that session if the other dies, so only processes that leakgrid started are ever signalled.
+"""
+
+import contextlib
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from leakgrid import loopback
+from leakgrid.engine.events import Ended, Event
+from leakgrid_workers.errors import LeakgridError
+
+GRACE_SECONDS = 8
+_LONGEST_SCRATCH_ROOT = 17  # Ray's sockets go below the scratch folder, and their paths hold 107 bytes
+
+
+@dataclass(frozen=True)
+class Link:
+    """A child's view of its parent."""
+
+    stopping: threading.Event
+    scratch: Path
+    _connection: Connection
+
+    def send(self, event: Event) -> None:
+        with contextlib.suppress(OSError):  # the parent is gone, and `stopping` says so
+            self._connection.send(event)
+
+
+class Child:
+    """Calls `target`, written "module:function", with a Link and `arguments`."""
+
+    def __init__(
+        self, target: str, arguments: dict[str, Any], log: Path, settings: dict[str, str] | None = None
+    ) -> None:
+        self.log = log
+        root = tempfile.gettempdir()
+        self._scratch = tempfile.mkdtemp(
+            prefix="leakgrid-", dir=root if len(root) <= _LONGEST_SCRATCH_ROOT else "/tmp"
+        )
+        self.connection, theirs = Pipe()
+        environment = loopback.environment() | {"OPENBLAS_NUM_THREADS": "1"} | (settings or {})
+        if search_path := environment.get("PYTHONPATH"):
+            environment["PYTHONPATH"] = os.pathsep.join(
+                str(Path(part).resolve()) for part in search_path.split(os.pathsep)
+            )
+        with log.open("wb") as output, theirs:
+            # Run from an empty folder: Ray puts its driver's folder on every worker's import path.
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self._scratch,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._call = target, arguments
+
+    def start(self) -> None:
+        with contextlib.suppress(OSError):  # `receive` reports a child that died at once
+            self.connection.send(self._call)
+
+    def receive(self) -> Event:
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            return Ended(LeakgridError(f"A leakgrid process died unexpectedly. Its log is {self.log}."))
+
+    def ask_to_stop(self) -> None:
+        self.connection.close()
+
+    def end(self) -> None:
+        """Give the child a moment to save its work, then end its whole session."""
+        try:
+            self.ask_to_stop()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(GRACE_SECONDS)
+        finally:
+            _end_session(self._process.pid)
+            self._process.wait()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def serve(descriptor: int) -> None:
+    """The child's side."""
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    link = Link(threading.Event(), Path.cwd(), connection)
+    try:
+        target, arguments = connection.recv()
+        threading.Thread(target=_watch_parent, args=(connection, link), daemon=True).start()
+        module, _, function = target.partition(":")
+        getattr(importlib.import_module(module), function)(link, **arguments)
+        link.send(Ended())
+    except LeakgridError as error:
+        link.send(Ended(error))
+    except Exception as error:
+        traceback.print_exc()
+        link.send(Ended(LeakgridError(f"{type(error).__name__}: {error}")))
+    finally:
+        _leave(link)
+
+
+def _watch_parent(connection: Connection, link: Link) -> None:
+    """The parent closes its end to say stop, which looks the same as its death."""
+    with contextlib.suppress(EOFError, OSError):
+        connection.recv()
+    link.stopping.set()
+    time.sleep(GRACE_SECONDS - 1)
+    _leave(link)
+
+
+def _leave(link: Link) -> None:
+    _end_session(os.getpid())
+    shutil.rmtree(link.scratch, ignore_errors=True)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # the libraries' exit hooks would wait for processes that are gone
+
+
+def _end_session(session: int) -> None:
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        alive = False
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                if pid != os.getpid() and os.getsid(pid) == session:
+                    process = psutil.Process(pid)
+                    alive |= process.status() != psutil.STATUS_ZOMBIE
+                    process.kill()
+        if not alive:
+            return
+        time.sleep(0.02)

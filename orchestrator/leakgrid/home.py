@@ -1,0 +1,52 @@
+"""Where leakgrid keeps what it stores, and where it looks for data."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from leakgrid_workers.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    data_dir: Path | None = None
+
+    @classmethod
+    def locate(cls, home: PathLike | None = None, data_dir: PathLike | None = None) -> Self:
+        """Arguments win over the environment. Nothing is created."""
+        path = Path(home or os.environ.get("LEAKGRID_HOME") or ".leakgrid").expanduser().resolve()
+        if path.exists() and not path.is_dir():
+            raise InputError(f"The home {path} is not a folder.")
+        data_dir = data_dir or os.environ.get("LEAKGRID_DATA_DIR")
+        return cls(path, Path(data_dir).expanduser().resolve() if data_dir else None)
+
+    def create(self) -> None:
+        try:
+            # Weights and per-example losses are exactly what leaks, so only the owner may read them.
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in ("locks", "logs", "store"):
+                (self.path / folder).mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Can't write to the home {self.path}: {error.strerror}.") from error
+
+    @property
+    def data_folders(self) -> list[Path]:
+        """Searched in order. Downloads go to the last, because the data directory may be read-only."""
+        return [*([self.data_dir] if self.data_dir else []), self.path / "data"]
+
+    def sweep_folder(self, name: str, sweep_id: str) -> Path:
+        return self.path / "sweeps" / f"{name.replace(' ', '-')}-{sweep_id[:8]}"
+
+    @property
+    def tracking_uri(self) -> str:
+        """MLFLOW_TRACKING_URI, with any path in it made absolute, or the database in the home."""
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        if not uri:
+            return f"sqlite:///{self.path / 'mlflow.db'}"
+        if uri.startswith("sqlite:///"):
+            return f"sqlite:///{Path(uri.removeprefix('sqlite:///')).resolve()}"
+        return uri if ":" in uri or uri == "databricks" else str(Path(uri).resolve())

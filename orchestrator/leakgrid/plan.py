@@ -1,0 +1,183 @@
+"""A spec's cells, the jobs that they need, and the content keys under which results are stored."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from leakgrid.home import Home, PathLike
+from leakgrid.spec.loading import load
+from leakgrid.spec.model import Spec, Variant
+from leakgrid.spec.validation import validate
+from leakgrid_workers.audit.cell import AUDIT_VERSION
+from leakgrid_workers.data.config import DataConfig
+from leakgrid_workers.data.loading import Absent, open_source
+from leakgrid_workers.data.rows import Source
+from leakgrid_workers.errors import InputError
+from leakgrid_workers.jobs import Job
+from leakgrid_workers.recipe import TRAINING_VERSION, Recipe, resolve
+from leakgrid_workers.signals import SIGNALS_VERSION, Scoring
+
+MAX_JOBS = 2_000_000
+GAUSSIAN_EXAMPLE_REPEATS = 10
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A job, and the keys of what it makes."""
+
+    job: Job
+    weights_key: str
+    signals_key: str
+    cell_name: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    axes: dict[str, Any]
+    variant: Variant
+    recipe: Recipe
+    scoring: Scoring
+    recipe_key: str
+    scoring_key: str
+
+    @cached_property
+    def name(self) -> str:
+        return " ".join(
+            f"{axis}={value:g}" if isinstance(value, float) else f"{axis}={value}"
+            for axis, value in self.axes.items()
+        )
+
+    @cached_property
+    def audit_key(self) -> str:
+        variant = self.variant
+        return digest(
+            AUDIT_VERSION,
+            self.recipe_key,
+            self.scoring_key,
+            variant.repeats,
+            variant.audit.attacks,
+            self._shadow_batch,
+        )
+
+    @property
+    def example_repeats(self) -> int:
+        """How many repeats have rows in the per-example table."""
+        chosen, repeats = self.variant.audit.example_repeats, self.variant.repeats
+        default = GAUSSIAN_EXAMPLE_REPEATS if self._shadow_batch else repeats
+        return min(repeats, default if chosen is None else chosen)
+
+    def units(self) -> list[Unit]:
+        """The targets in order, then the partner of an odd last repeat, then any batch of shadows."""
+        repeats = self.variant.repeats
+        if not self._shadow_batch:
+            return self._blocks(repeats + repeats % 2, self.scoring)
+        return self._blocks(repeats, self.scoring) + self._blocks(self._shadow_batch, None)
+
+    @property
+    def _shadow_batch(self) -> int:
+        """A threshold from one tiny Gaussian shadow would be mostly noise, so these cells pool many."""
+        if self.recipe.trainer != "linear_loss":
+            return 0
+        return 10 * min(200, math.ceil(1000 / self.recipe.n))
+
+    def _blocks(self, total: int, scoring: Scoring | None) -> list[Unit]:
+        size, units = _block_size(self.variant, self.recipe.n), []
+        for first in range(0, total, size):
+            count = min(size, total - first)
+            key = f"{self.recipe_key}/{'target' if scoring else 'shadow'}/{first}+{count}"
+            signals_key = f"{key}/{self.scoring_key if scoring else SIGNALS_VERSION}"
+            units.append(Unit(Job(self.recipe, scoring, first, count), key, signals_key, self.name))
+        return units
+
+
+def _block_size(variant: Variant, n: int) -> int:
+    """How many repeats one job holds."""
+    if variant.model.kind != "linear_loss":
+        return 1
+    return max(1, min(500, 2_000_000 // (n * variant.model.feature_count(variant.data))))
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    cells: list[Cell]
+    sources: dict[DataConfig, Source]
+
+    @cached_property
+    def sweep_id(self) -> str:
+        return digest(
+            self.spec.name, [(cell.axes, cell.audit_key, cell.example_repeats) for cell in self.cells]
+        )
+
+    @cached_property
+    def models(self) -> dict[str, int]:
+        """How many models each weights key holds. Cells that need the same model share it."""
+        return {unit.weights_key: unit.job.count for cell in self.cells for unit in cell.units()}
+
+    @property
+    def absent(self) -> list[Absent]:
+        return [source for source in self.sources.values() if isinstance(source, Absent)]
+
+
+def make_plan(spec: PathLike | Mapping[str, Any], home: Home, overrides: Sequence[str] = ()) -> Plan:
+    sources: dict[DataConfig, Source] = {}
+
+    def source_of(data: DataConfig) -> Source:
+        if data not in sources:
+            sources[data] = open_source(data, home.data_folders)
+        return sources[data]
+
+    checked = validate(load(spec, overrides), source_of)
+    _check_job_count(checked)
+    cells = [
+        _cell(checked, variant, sources[variant.data], *point)
+        for variant in checked.variants
+        for point in checked.points(variant)
+    ]
+    return Plan(checked, cells, sources)
+
+
+def _check_job_count(spec: Spec) -> None:
+    jobs = sum(
+        math.ceil(variant.repeats / _block_size(variant, n))
+        for variant in spec.variants
+        for n, _, _ in spec.points(variant)
+    )
+    if jobs > MAX_JOBS:
+        raise InputError(
+            f"repeats: the sweep needs {jobs:,} jobs, and the limit is {MAX_JOBS:,}. Split the sweep."
+        )
+
+
+def _cell(spec: Spec, variant: Variant, source: Source, n: int, epsilon: float, method: str) -> Cell:
+    recipe = resolve(
+        variant.data,
+        variant.model,
+        variant.train,
+        seed=variant.seed,
+        n=n,
+        epsilon=epsilon,
+        method=method,
+        threads=spec.resources.threads,
+    )
+    scoring = variant.audit.scoring(recipe, max(variant.epsilon))
+    labels = {
+        axis: json.dumps(value) if isinstance(value, tuple) else value for axis, value in variant.axes.items()
+    }
+    return Cell(
+        {"n": n, "epsilon": epsilon, "method": method, **labels},
+        variant,
+        recipe,
+        scoring,
+        # None marks a setting that doesn't apply, so adding one later leaves existing keys as they are.
+        recipe_key=digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True)),
+        scoring_key=digest(SIGNALS_VERSION, scoring.model_dump(exclude_none=True)),
+    )

@@ -1,0 +1,1 @@
+"""From a spec as the user wrote it to validated settings."""

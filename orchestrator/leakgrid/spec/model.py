@@ -1,0 +1,77 @@
+"""A validated spec."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+
+from leakgrid_workers.audit.config import AuditConfig
+from leakgrid_workers.data.config import DataConfig
+from leakgrid_workers.fields import Config, Listed, Number, Whole, brief, one_of
+from leakgrid_workers.models.config import ModelConfig
+from leakgrid_workers.recipe import METHODS
+from leakgrid_workers.training.config import TrainConfig
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w .+=,()-]{0,59}", value):
+        raise ValueError(
+            "must be up to 60 letters, digits, spaces and . _ - + = , ( ), starting with a letter or a digit, "
+            f"not {brief(value)}"
+        )
+    return value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Sizes = Annotated[tuple[Annotated[Whole, Field(ge=1)], ...], Listed]
+Radii = Annotated[tuple[Annotated[Number, Field(ge=0)], ...], Listed]
+Methods = Annotated[tuple[Annotated[str, BeforeValidator(one_of(METHODS))], ...], Listed]
+
+
+class Resources(Config):
+    gpus: Annotated[Number, Field(ge=0, le=1)] | None = None
+    """Per task. None is "auto"."""
+    threads: Annotated[Whole, Field(ge=1, le=1024)] = 1
+    workers: Annotated[Whole, Field(ge=1)] | None = None
+
+    @field_validator("gpus", "workers", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value.lower() == "auto" else value
+
+
+class Sampling(Config):
+    """The top-level settings that can be axes."""
+
+    repeats: Annotated[Whole, Field(ge=1, le=1_000_000)] | None = None
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+
+
+class Variant(Config):
+    """The settings at one point of the dotted axes."""
+
+    axes: dict[str, Any]
+    data: SerializeAsAny[DataConfig]
+    model: SerializeAsAny[ModelConfig]
+    train: TrainConfig
+    audit: AuditConfig
+    repeats: int
+    seed: int
+    epsilon: tuple[float, ...]
+
+
+class Spec(Config):
+    name: str
+    n: tuple[int, ...]
+    method: tuple[str, ...]
+    variants: tuple[Variant, ...]
+    resources: Resources
+
+    def points(self, variant: Variant) -> Iterator[tuple[int, float, str]]:
+        """(n, ε, method) of each cell. `standard` ignores ε, and is one cell per n."""
+        for n in self.n:
+            if "standard" in self.method:
+                yield n, 0.0, "standard"
+            for epsilon in variant.epsilon:
+                yield from ((n, epsilon, method) for method in self.method if method != "standard")

@@ -1,0 +1,134 @@
+"""Validating one section of a spec at every point of its axes, with errors in the user's terms."""
+
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from leakgrid.spec.document import Document, KeyPath, choose_from, nearest
+from leakgrid.spec.model import Resources, Sampling
+from leakgrid_workers.audit.config import AuditConfig
+from leakgrid_workers.data.config import DATA_KINDS
+from leakgrid_workers.fields import Config, UnknownName, brief, one_of
+from leakgrid_workers.models.config import MODEL_KINDS
+from leakgrid_workers.training.config import TrainConfig
+
+KINDS: dict[str, Mapping[str, type[Config]]] = {"data": DATA_KINDS, "model": MODEL_KINDS}
+PLAIN: dict[str, type[Config]] = {
+    "train": TrainConfig,
+    "audit": AuditConfig,
+    "resources": Resources,
+    "": Sampling,
+}
+GRID_KEYS = ("n", "epsilon", "method")
+
+_BOUNDS = {
+    "greater_than": "greater than",
+    "greater_than_equal": "at least",
+    "less_than": "less than",
+    "less_than_equal": "at most",
+}
+
+Locate = Callable[[KeyPath], KeyPath]
+
+
+def dotted(section: str, key: str) -> str:
+    return f"{section}.{key}" if section else key
+
+
+def setting_names() -> list[str]:
+    """The dotted path of every setting outside the grid."""
+    classes = [*((section, cls) for section in KINDS for cls in KINDS[section].values()), *PLAIN.items()]
+    return list(dict.fromkeys(dotted(section, key) for section, cls in classes for key in cls.model_fields))
+
+
+def unknown_key(key: str, allowed: list[str]) -> str:
+    elsewhere = [*(f"grid.{name}" for name in GRID_KEYS), *setting_names()]
+    exact = [name for name in elsewhere if key in (name, name.rpartition(".")[2])]
+    if "." in key and exact:
+        section, _, name = key.partition(".")
+        hint = f" Write it as {section}: {{{name}: ...}}."
+    elif exact:
+        hint = f" It belongs at {exact[0]}."
+    else:
+        hint = nearest(key, allowed) or nearest(key, elsewhere)
+    return f"unknown key.{hint} Allowed: {', '.join(allowed)}."
+
+
+def explain(error: ErrorDetails, allowed_keys: list[str]) -> str:
+    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    if kind == "extra_forbidden":
+        return unknown_key(str(error["loc"][-1]), allowed_keys)
+    if isinstance(cause := context.get("error"), UnknownName):
+        return f"{cause}.{choose_from(cause.value, cause.allowed)}"
+    if cause:
+        return f"{cause}."
+    if kind in _BOUNDS:
+        return f"must be {_BOUNDS[kind]} {next(iter(context.values())):,}, not {str(given)[:60]}."
+    if kind.startswith("bool"):
+        return f"must be true or false, not {brief(given)}."
+    return f"{error['msg'].replace('Input should', 'must')}, not {brief(given)}."
+
+
+def expand(document: Document, section: str, axes: dict[str, list[Any]]) -> list[tuple[dict[str, Any], Any]]:
+    """The section's distinct valid settings, each with its axis values. Problems go to the document."""
+    if section:
+        base = document.values.get(section)
+    else:
+        base = {key: document.values[key] for key in Sampling.model_fields if key in document.values}
+    if not isinstance(base, dict | None):
+        document.report((section,), f"must be a mapping of settings, not {brief(base)}.")
+        return []
+
+    own = {name.rpartition(".")[2]: axes[name] for name in axes if name.rpartition(".")[0] == section}
+    found: dict[Config, dict[str, Any]] = {}
+    for indices in product(*(range(len(values)) for values in own.values())):
+        chosen = dict(zip(own, indices, strict=True))
+
+        def locate(path: KeyPath, chosen: dict[str, int] = chosen) -> KeyPath:
+            if path and isinstance(path[0], str) and path[0] in chosen:
+                return "grid", dotted(section, path[0]), chosen[path[0]]
+            return (section, *path) if section else path
+
+        values = (base or {}) | {key: own[key][index] for key, index in chosen.items()}
+        if config := _validate(document, section, values, locate):
+            found.setdefault(config, {dotted(section, key): getattr(config, key) for key in own})
+        if document.saturated:
+            break
+    return [(labels, config) for config, labels in found.items()]
+
+
+def _validate(document: Document, section: str, values: dict[str, Any], locate: Locate) -> Config | None:
+    if section in KINDS:
+        kinds = KINDS[section]
+        if "kind" not in values:
+            document.report((section, "kind"), f"is required. Allowed: {', '.join(kinds)}.")
+            for key in values.keys() - {key for cls in kinds.values() for key in cls.model_fields}:
+                document.report(locate((key,)), f"unknown key.{nearest(key, ['kind'])}")
+            return None
+        try:
+            values["kind"] = one_of(kinds)(values["kind"])
+        except UnknownName as error:
+            document.report(locate(("kind",)), f"{error}.{choose_from(error.value, kinds)}")
+            return None
+        cls = kinds[values["kind"]]
+    else:
+        cls = PLAIN[section]
+
+    try:
+        return cls.model_validate(values)
+    except ValidationError as invalid:
+        for detail in invalid.errors()[:50]:
+            path, key = detail["loc"], str(detail["loc"][0])
+            name, allowed = dotted(section, key), list(cls.model_fields)
+            if detail["type"] == "too_short" and detail["input"]:
+                continue  # its items have errors of their own
+            message = explain(detail, allowed)
+            if detail["type"] == "extra_forbidden" and name in setting_names():
+                message = f"{values['kind']} has no such setting. Allowed: {', '.join(allowed)}."
+            elif message.endswith("not a list.") and section != "resources" and locate(path)[0] != "grid":
+                message += f" To sweep it, put it in the grid as {name}: [...]."
+            document.report(locate(path), message)
+        return None

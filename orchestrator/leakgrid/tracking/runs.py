@@ -1,0 +1,142 @@
+"""A sweep's parent run and its cells' runs. Every write is safe to repeat."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from leakgrid.home import Home
+from leakgrid.ledger import CellRecord, Ledger, SweepRecord
+from leakgrid.results import cell_row, examples_table
+from leakgrid.tracking.store import experiment_id
+from leakgrid_workers.audit.flags import FLAGS
+
+_END_STATES = {"finished": "FINISHED", "failed": "FAILED"}
+
+
+class SweepRuns:
+    """MLflow itself is asked what it has, so a crash between two writes can't double a run."""
+
+    def __init__(self, client: MlflowClient, home: Home, sweep: SweepRecord, scratch: Path) -> None:
+        self._client, self._home, self._sweep, self._scratch = client, home, sweep, scratch
+        self._experiment = experiment_id(client, sweep.name, home)
+        self._tags = {"leakgrid.sweep_id": sweep.id}
+        found = list(
+            self._search(f"tags.`leakgrid.sweep_id` = '{sweep.id}' and tags.`leakgrid.role` = 'sweep'")
+        )
+        self._parent = found[0].info if found else self._create_parent()
+        self._complete = self._parent.status == "FINISHED"
+        if not self._complete:
+            client.update_run(self._parent.run_id, status="RUNNING")
+            spec = [Param(name, _text(value)) for name, value in _flatten(sweep.spec)]
+            client.log_batch(self._parent.run_id, params=spec)
+
+        self._run_ids: dict[int, str] = {}
+        self.published: set[int] = set()
+        for run in self._search(f"tags.`mlflow.parentRunId` = '{self._parent.run_id}'"):
+            if position := run.data.tags.get("leakgrid.cell"):
+                self._run_ids[int(position)] = run.info.run_id
+                if run.info.status == "FINISHED":
+                    self.published.add(int(position))
+
+    def publish_cell(self, ledger: Ledger, cell: CellRecord) -> None:
+        if cell.position not in self._run_ids:
+            tags = {
+                **self._tags,
+                "leakgrid.role": "cell",
+                "leakgrid.cell": str(cell.position),
+                "mlflow.parentRunId": self._parent.run_id,
+            }
+            run = self._client.create_run(self._experiment, tags=tags, run_name=cell.name[:250])
+            self._run_ids[cell.position] = run.info.run_id
+        run_id = self._run_ids[cell.position]
+        params = {**cell.axes, **cell.settings, "fil_kind": cell.facts["fil_kind"]}
+        self._client.log_batch(
+            run_id,
+            metrics=list(_metrics(cell)),
+            params=[Param(name, _text(value)) for name, value in params.items()],
+            tags=[RunTag(name, value) for name, value in _cell_tags(cell).items()],
+        )
+        if cell.audit:
+            file = self._scratch / "per_example.csv"
+            examples_table(ledger, cell).to_csv(file, index=False)
+            self._client.log_artifact(run_id, str(file))
+        # Last, because FINISHED is what says that nothing is missing.
+        self._client.set_terminated(run_id, "FINISHED" if cell.audit else "FAILED")
+        self.published.add(cell.position)
+
+    def close(self, state: str) -> None:
+        if self._complete:
+            return
+        folder = self._home.sweep_folder(self._sweep.name, self._sweep.id)
+        if state in _END_STATES and folder.exists():
+            self._client.log_artifacts(self._parent.run_id, str(folder))
+        self._client.set_terminated(self._parent.run_id, _END_STATES.get(state, "KILLED"))
+
+    def _create_parent(self) -> Any:
+        versions = {f"leakgrid.version.{name}": version for name, version in self._sweep.versions.items()}
+        tags = {**self._tags, "leakgrid.role": "sweep", **versions}
+        name = f"{self._sweep.name} {self._sweep.id[:8]}"
+        return self._client.create_run(self._experiment, tags=tags, run_name=name).info
+
+    def _search(self, condition: str) -> Iterator[Run]:
+        token = None
+        while True:
+            page = self._client.search_runs([self._experiment], condition, max_results=1000, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+
+def _metrics(cell: CellRecord) -> Iterator[Metric]:
+    """n and ε are metrics as well as params, because the UI charts and filters only metrics as numbers."""
+    if not cell.audit or cell.audited_at is None:
+        return
+    moment = int(cell.audited_at * 1000)  # a replayed metric is a duplicate unless its timestamp is the same
+    for name, value in cell_row(cell).items():
+        if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+            yield Metric(name, float(value), moment, 0)
+    curves = dict(cell.audit["curves"])
+    epochs = curves.pop("epoch", [])
+    for name, values in curves.items():
+        for epoch, value in zip(epochs, values, strict=True):
+            if math.isfinite(value):
+                yield Metric(f"epoch_{name}", value, moment, round(epoch))
+
+
+def _cell_tags(cell: CellRecord) -> dict[str, str]:
+    if not cell.audit:
+        return {
+            "leakgrid.error": (cell.error or "")[:4000],
+            "mlflow.note.content": f"Failed: {cell.error}"[:4000],
+        }
+    flags = cell.audit["flags"]
+    notes = [f"**{flag}**: {FLAGS[flag]}" for flag in flags]
+    if cell.facts["fil_kind"] != "marginal":
+        notes.append(
+            "FIL is per unit of noise added to the weights. It is no guarantee for the model as trained."
+        )
+    return {
+        "leakgrid.error": "",
+        "leakgrid.flags": " ".join(flags),
+        "leakgrid.device": ", ".join(
+            sorted({environment["device"] for environment in cell.audit["environments"]})
+        ),
+        "mlflow.note.content": "\n\n".join(notes),
+    }
+
+
+def _flatten(spec: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for section, value in spec.items():
+        if isinstance(value, dict):
+            yield from ((f"{section}.{key}", item) for key, item in value.items())
+        else:
+            yield section, value
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:5000]

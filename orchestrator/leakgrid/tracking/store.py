@@ -1,0 +1,49 @@
+"""Opening the tracking store, and finding a sweep's experiment in it."""
+
+import itertools
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+
+from leakgrid.home import Home
+
+
+def connect(uri: str) -> MlflowClient:
+    if uri.startswith("sqlite:///"):
+        _create_database(Path(uri.removeprefix("sqlite:///")))
+    return MlflowClient(tracking_uri=uri, registry_uri=uri)
+
+
+def _create_database(path: Path) -> None:
+    """Built aside and under a lock: MLflow can't resume a schema that was half made, or made twice at once."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            return
+        partial = path.with_name(f"{path.name}.partial")
+        for leftover in path.parent.glob(f"{partial.name}*"):
+            leftover.unlink()
+        MlflowClient(tracking_uri=f"sqlite:///{partial}").search_experiments(max_results=1)
+        partial.replace(path)
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")  # faster, and the UI can read during a write
+
+
+def experiment_id(client: MlflowClient, name: str, home: Home) -> str:
+    """A deleted experiment still holds its name, so the next free one is used: "name (2)"."""
+    for number in itertools.count(1):
+        candidate = name if number == 1 else f"{name} ({number})"
+        experiment = client.get_experiment_by_name(candidate)
+        if experiment is None:
+            break
+        if experiment.lifecycle_stage == "active":
+            return experiment.experiment_id
+    # A server decides where artifacts go. Without one, MLflow would use the working directory.
+    served = str(client.tracking_uri).startswith(("http", "databricks"))
+    location = None if served else (home.path / "mlflow-artifacts").as_uri()
+    return client.create_experiment(candidate, artifact_location=location)

@@ -1,0 +1,35 @@
+"""The child that serves MLflow's UI on loopback."""
+
+import http.client
+import subprocess
+import sys
+
+from leakgrid.engine.events import Notice
+from leakgrid.engine.processes import Link
+from leakgrid.tracking.store import connect
+from leakgrid_workers.errors import LeakgridError
+
+
+def serve(link: Link, uri: str, port: int) -> None:
+    connect(uri)
+    # MLflow's default is several workers and some gigabytes.
+    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options])
+    announced = False
+    while not link.stopping.wait(0.3):
+        if server.poll() is not None:
+            raise LeakgridError(f"The MLflow server ended with status {server.returncode}.")
+        if not announced and _healthy(port):
+            announced = True
+            link.send(Notice(f"MLflow UI: http://127.0.0.1:{port} (Ctrl-C stops it)"))
+
+
+def _healthy(port: int) -> bool:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=2)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()
