@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from helpers import Project
+from leakgrid import loopback
+
+# Before any test imports MLflow or Ray, and so that no test touches the developer's own servers or results.
+os.environ.update(loopback.QUIET | loopback.SINGLE_NODE)
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "LEAKGRID_HOME", "LEAKGRID_DATA_DIR"):
+    os.environ.pop(name, None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -22,3 +30,8 @@ def reference():
 @pytest.fixture(scope="session")
 def real_data():
     return folder_from("LEAKGRID_TEST_DATA", "cifar10/train.npz and cifar10/test.npz")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)

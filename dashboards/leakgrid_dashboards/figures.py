@@ -9,9 +9,7 @@ import pandas as pd
 from leakgrid_dashboards.panels import STYLES, arrange, matching, measured, size_axis, split
 
 _BARS = "Bars are 95% intervals."
-_HOLLOW = (
-    "Hollow points are underfitted or collapsed models, which may leak little only because they are weak."
-)
+_HOLLOW = "Hollow points are underfitted or collapsed models, which may leak little only because they are weak."
 _CURVES = {
     "standard": ("standard", STYLES["standard"][0], [2, 2]),
     "robust_exact": ("robust minimiser", STYLES["pgd"][0], [1, 0]),
@@ -41,9 +39,7 @@ _METRICS = {
 }
 
 
-def sweep_figures(
-    results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame
-) -> dict[str, alt.ConcatChart]:
+def sweep_figures(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> dict[str, alt.ConcatChart]:
     """`axes` names the grid's axes beyond n, ε and method. `curves` is empty where no theory applies."""
     figures = {name: metric_figure(results, axes, name) for name in _METRICS if results[name].notna().any()}
     predicted = results.dropna(subset=["theory_loss_gap", "loss_gap"])
@@ -55,7 +51,7 @@ def sweep_figures(
 def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.ConcatChart:
     metric, results = _METRICS[name], results.dropna(subset=[name])
     x, methods = size_axis(list(results["n"])), list(results["method"].unique())
-    y = alt.Y("value:Q", title=metric.axis, scale=alt.Scale(zero=False))
+    y = alt.Y("value:Q", title=metric.axis, scale=alt.Scale(zero=False, padding=10, nice=False))
     panels, total = split(results, axes)
     charts = []
     for panel in panels:
@@ -69,8 +65,9 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.
     if name == "robust_accuracy":
         remark = f"Attacked at ε = {' or '.join(f'{value:.4g}' for value in results['eval_epsilon'].unique()[:5])}."
     if name == "fil_mean":
-        remark = f"Kind: {', '.join(results['fil_kind'].unique())}. It is no guarantee for a model released without noise."
-        if set(results["fil_kind"]) == {"marginal"}:
+        kinds = ", ".join(results["fil_kind"].unique())
+        remark = f"Kind: {kinds}. It is no guarantee for a model released without noise."
+        if kinds == "marginal":
             remark = "Kind: marginal, against an attacker who doesn't know the other rows."
     has_weak = results["flags"].str.contains("collapsed|underfitted", na=False).any()
     return arrange(charts, total, metric.title, [f"{_BARS} {remark}", *([_HOLLOW] if has_weak else [])])
@@ -78,7 +75,7 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.
 
 def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> alt.ConcatChart:
     x, methods = size_axis(list(results["n"])), list(results["method"].unique())
-    y = alt.Y("value:Q", title="loss gap r(n, ε)")
+    y = alt.Y("value:Q", title="loss gap r(n, ε)", scale=alt.Scale(padding=10, nice=False))
     drawn = list(_CURVES) if results["epsilon"].any() else ["standard"]
     labels, colours, dashes = zip(*(_CURVES[name] for name in drawn), strict=True)
     panels, total = split(results, axes)
@@ -93,9 +90,7 @@ def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFra
                 x=x,
                 y=y,
                 stroke=alt.Stroke("curve:N", title="theory", scale=alt.Scale(domain=labels, range=colours)),
-                strokeDash=alt.StrokeDash(
-                    "curve:N", title="theory", scale=alt.Scale(domain=labels, range=dashes)
-                ),
+                strokeDash=alt.StrokeDash("curve:N", title="theory", scale=alt.Scale(domain=labels, range=dashes)),
             )
         )
         points = measured(panel, "loss_gap", y, x, methods, joined=False)

@@ -68,9 +68,7 @@ def size_axis(sizes: Sequence[int]) -> alt.X:
     )
 
 
-def measured(
-    panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[str], joined: bool
-) -> list[alt.Chart]:
+def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[str], joined: bool) -> list[alt.Chart]:
     """Points with their intervals. Hollow points are cells flagged as collapsed or underfitted."""
     rows = panel.rows.dropna(subset=[metric])
     data = pd.DataFrame(
@@ -105,9 +103,7 @@ def measured(
 def arrange(charts: Sequence[Any], total: int, title: str, subtitle: Sequence[str]) -> alt.ConcatChart:
     subtitle = list(subtitle)
     if total > len(charts):
-        subtitle.append(
-            f"These are the first {len(charts)} of {total:,} panels. The results table has every cell."
-        )
+        subtitle.append(f"These are the first {len(charts)} of {total:,} panels. The results table has every cell.")
     width, height = (420, 280) if len(charts) == 1 else (300, 220)
     return (
         alt.concat(
@@ -115,9 +111,7 @@ def arrange(charts: Sequence[Any], total: int, title: str, subtitle: Sequence[st
             columns=2 if len(charts) in (2, 4) else 3,
         )
         .resolve_scale(y="shared")
-        .properties(
-            title=alt.Title(title, subtitle=subtitle, anchor="start", fontSize=15, offset=14), padding=14
-        )
+        .properties(title=alt.Title(title, subtitle=subtitle, anchor="start", fontSize=15, offset=14), padding=14)
         .configure_axis(gridColor="#eeeeee", titleFontWeight="normal", titleFontSize=12, labelFontSize=11)
         .configure_legend(labelFontSize=11, labelLimit=260)
         .configure_view(stroke=None)

@@ -71,9 +71,7 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
     kept |= {name: value for name, value in given.items() if name not in axes}
     if "model.kind" in axes or "data.kind" in axes:  # one kind's defaults are unknown keys to another
         common = set.intersection(*(set(settings(cell)) for cell in plan.cells))
-        kept = {
-            name: kept[name] for name in kept if name in common or not name.startswith(("model.", "data."))
-        }
+        kept = {name: kept[name] for name in kept if name in common or not name.startswith(("model.", "data."))}
 
     resolved: dict[str, Any] = {"name": spec.name, "data": {}, "model": {}, "grid": grid}
     for name, value in kept.items():
@@ -103,8 +101,6 @@ def notes(plan: Plan) -> list[str]:
             found.append(f"At n = {cell.recipe.n:,}: {FLAGS['no_fil_too_large']}")
     for sharing in methods.values():
         if len(sharing) > 1:
-            found.append(
-                f"{' and '.join(sorted(sharing))} find the same worst case here, so they share one model."
-            )
+            found.append(f"{' and '.join(sorted(sharing))} find the same worst case here, so they share one model.")
     found += [f"train.{key} has no effect on any cell of this sweep." for key, _ in sorted(given - effective)]
     return list(dict.fromkeys(found))

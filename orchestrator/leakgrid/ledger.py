@@ -74,26 +74,18 @@ class Ledger:
 
     def save(self, blobs: dict[tuple[Kind, str], bytes], environment: dict[str, str]) -> None:
         """Files first, then their rows in one transaction: a crash leaves all of a job or none."""
-        rows = [
-            (kind, key, self._write(blob), json.dumps(environment)) for (kind, key), blob in blobs.items()
-        ]
+        rows = [(kind, key, self._write(blob), json.dumps(environment)) for (kind, key), blob in blobs.items()]
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?)", rows)
 
     def load(self, kind: Kind, key: str) -> bytes:
-        row = self._db.execute(
-            "SELECT digest FROM artifacts WHERE kind = ? AND key = ?", (kind, key)
-        ).fetchone()
+        row = self._db.execute("SELECT digest FROM artifacts WHERE kind = ? AND key = ?", (kind, key)).fetchone()
         if row is None or not (file := self._file(row[0])).exists():
-            raise LeakgridError(
-                f"Stored {kind} are missing from {self._store}. Run the spec again to remake them."
-            )
+            raise LeakgridError(f"Stored {kind} are missing from {self._store}. Run the spec again to remake them.")
         blob = file.read_bytes()
         if hashlib.sha256(blob).hexdigest() != row[0]:
             file.replace(file.with_name(f"{file.name}.damaged"))
-            raise LeakgridError(
-                f"{file} is damaged, and has been set aside. Run the spec again to remake it."
-            )
+            raise LeakgridError(f"{file} is damaged, and has been set aside. Run the spec again to remake it.")
         return blob
 
     def environment(self, weights_key: str) -> dict[str, str]:
@@ -105,9 +97,7 @@ class Ledger:
 
     def save_audit(self, key: str, body: dict[str, Any]) -> None:
         with self._db:
-            self._db.execute(
-                "INSERT OR REPLACE INTO audits VALUES (?, ?, ?)", (key, json.dumps(body), time.time())
-            )
+            self._db.execute("INSERT OR REPLACE INTO audits VALUES (?, ?, ?)", (key, json.dumps(body), time.time()))
 
     def drop_audits(self, keys: Iterable[str]) -> None:
         with self._db:
@@ -139,9 +129,7 @@ class Ledger:
 
     def fail_cell(self, sweep_id: str, position: int, cause: str) -> None:
         with self._db:
-            self._db.execute(
-                "UPDATE cells SET error = ? WHERE sweep = ? AND position = ?", (cause, sweep_id, position)
-            )
+            self._db.execute("UPDATE cells SET error = ? WHERE sweep = ? AND position = ?", (cause, sweep_id, position))
 
     def sweep(self, sweep_id: str) -> SweepRecord:
         query = "SELECT name, spec, versions, state FROM sweeps WHERE id = ?"

@@ -17,11 +17,7 @@ def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
     sweep, cells = ledger.sweep(sweep_id), list(ledger.cells(sweep_id))
     table = results_table(cells)
     text, figures = table.to_csv(index=False), folder / "figures"
-    if (
-        figures.exists()
-        and (folder / "results.csv").exists()
-        and (folder / "results.csv").read_text("utf-8") == text
-    ):
+    if figures.exists() and (folder / "results.csv").exists() and (folder / "results.csv").read_text("utf-8") == text:
         return
 
     shutil.rmtree(figures, ignore_errors=True)
@@ -50,7 +46,8 @@ def theory_curves(cells: list[CellRecord], most: int = 200) -> pd.DataFrame:
     for cell in cells:
         axes = {axis: value for axis, value in cell.axes.items() if axis not in ("n", "method")}
         if "theory_loss_gap" in cell.facts and repr(axes) not in curves and len(curves) < most:
-            model = [cell.settings[name] for name in ("data.d", "data.mu", "data.sigma", "model.gamma")]
-            gaps = {name: loss_gap(n, axes["epsilon"], *model, name) for name in ("robust_exact", "hayes")}
-            curves[repr(axes)] = pd.DataFrame({**axes, "n": n, "standard": loss_gap(n, 0, *model), **gaps})
+            model = {name: cell.settings[f"data.{name}"] for name in ("d", "mu", "sigma")}
+            model["gamma"] = cell.settings["model.gamma"]
+            gaps = {name: loss_gap(n, axes["epsilon"], **model, estimator=name) for name in ("robust_exact", "hayes")}
+            curves[repr(axes)] = pd.DataFrame({**axes, "n": n, "standard": loss_gap(n, 0, **model), **gaps})
     return pd.concat(curves.values(), ignore_index=True) if curves else pd.DataFrame()

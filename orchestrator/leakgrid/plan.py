@@ -51,8 +51,7 @@ class Cell:
     @cached_property
     def name(self) -> str:
         return " ".join(
-            f"{axis}={value:g}" if isinstance(value, float) else f"{axis}={value}"
-            for axis, value in self.axes.items()
+            f"{axis}={value:g}" if isinstance(value, float) else f"{axis}={value}" for axis, value in self.axes.items()
         )
 
     @cached_property
@@ -113,9 +112,7 @@ class Plan:
 
     @cached_property
     def sweep_id(self) -> str:
-        return digest(
-            self.spec.name, [(cell.axes, cell.audit_key, cell.example_repeats) for cell in self.cells]
-        )
+        return digest(self.spec.name, [(cell.axes, cell.audit_key, cell.example_repeats) for cell in self.cells])
 
     @cached_property
     def models(self) -> dict[str, int]:
@@ -152,9 +149,7 @@ def _check_job_count(spec: Spec) -> None:
         for n, _, _ in spec.points(variant)
     )
     if jobs > MAX_JOBS:
-        raise InputError(
-            f"repeats: the sweep needs {jobs:,} jobs, and the limit is {MAX_JOBS:,}. Split the sweep."
-        )
+        raise InputError(f"repeats: the sweep needs {jobs:,} jobs, and the limit is {MAX_JOBS:,}. Split the sweep.")
 
 
 def _cell(spec: Spec, variant: Variant, source: Source, n: int, epsilon: float, method: str) -> Cell:
@@ -169,9 +164,7 @@ def _cell(spec: Spec, variant: Variant, source: Source, n: int, epsilon: float, 
         threads=spec.resources.threads,
     )
     scoring = variant.audit.scoring(recipe, max(variant.epsilon))
-    labels = {
-        axis: json.dumps(value) if isinstance(value, tuple) else value for axis, value in variant.axes.items()
-    }
+    labels = {axis: json.dumps(value) if isinstance(value, tuple) else value for axis, value in variant.axes.items()}
     return Cell(
         {"n": n, "epsilon": epsilon, "method": method, **labels},
         variant,

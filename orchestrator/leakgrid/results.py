@@ -64,9 +64,7 @@ def find_sweep(name: str, home: Home) -> Sweep:
     with open_ledger(home) as ledger:
         sweeps = ledger.latest_sweeps()
     if name not in sweeps:
-        others = (
-            f"{nearest(name, sweeps)} It has {', '.join(sweeps)}." if sweeps else " Run one, or set --home."
-        )
+        others = f"{nearest(name, sweeps)} It has {', '.join(sweeps)}." if sweeps else " Run one, or set --home."
         raise InputError(f"{home.path} has no sweep named {name!r}.{others}")
     return Sweep(name, sweeps[name], home)
 
@@ -116,8 +114,8 @@ def examples_table(ledger: Ledger, cell: CellRecord) -> pd.DataFrame:
         columns[name] = np.full(shape, np.nan)
         if has_fil:
             columns[name][:, :n] = members[name]
-    columns["repeat"], position = np.indices(shape)
-    columns["member"], columns["label"] = position < n, columns["label"].astype(np.int64)
+    places = np.indices(shape)
+    columns |= {"repeat": places[0], "member": places[1] < n, "label": columns["label"].astype(np.int64)}
     return pd.DataFrame({**cell.axes, **{name: columns[name].ravel() for name in _PER_EXAMPLE}})
 
 

@@ -1,4 +1,5 @@
 import csv
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -34,9 +35,8 @@ def test_matches_quadrature_of_the_definition(n, epsilon, mu, sigma, estimator):
     mean_of_rows = stats.norm(mu, sigma / np.sqrt(n))
     edges = sorted([-40, -epsilon, 0, epsilon, mu, 40])
     expected = sum(
-        ESTIMATORS[estimator]((a + b) / 2, epsilon)
-        * integrate.quad(lambda u: (u - mu) * mean_of_rows.pdf(u), a, b)[0]
-        for a, b in zip(edges, edges[1:], strict=False)
+        ESTIMATORS[estimator]((a + b) / 2, epsilon) * integrate.quad(lambda u: (u - mu) * mean_of_rows.pdf(u), a, b)[0]
+        for a, b in pairwise(edges)
     )
     assert loss_gap(n, epsilon, 7, mu, sigma, 0.5, estimator) == pytest.approx(3.5 * expected, abs=1e-7)
 

@@ -23,9 +23,7 @@ def load(reference, name):
     return json.loads((reference / "fisher" / f"{name}.json").read_text())
 
 
-@pytest.mark.parametrize(
-    ("name", "rtol"), [("tiny_ridge", 1e-8), ("digits01_lsq", 1e-8), ("gauss_logistic", 2e-4)]
-)
+@pytest.mark.parametrize(("name", "rtol"), [("tiny_ridge", 1e-8), ("digits01_lsq", 1e-8), ("gauss_logistic", 2e-4)])
 def test_matches_the_authors_values(reference, name, rtol):
     case = load(reference, name)
     arguments = (case["X"], case["y"], case["model"], case["l2"])
@@ -43,18 +41,14 @@ def test_robust_logistic_matches_an_independent_solver(reference, index):
     data = load(reference, "robust_digits38")
     case, x, y = data["cases"][index], np.array(data["X"]), np.array(data["y"])
     for key, include_label in [("eta", True), ("eta_features_only", False)]:
-        result = fisher_information_loss(
-            x, y, l2=data["l2"], adv_epsilon=case["eps"], include_label=include_label
-        )
+        result = fisher_information_loss(x, y, l2=data["l2"], adv_epsilon=case["eps"], include_label=include_label)
         np.testing.assert_allclose(result.eta, case[key], rtol=1e-8)
     np.testing.assert_allclose(result.weights, case["w"], rtol=1e-8)
     assert (result.weights != 0).tolist() == case["active"]
     assert kkt_slack(x, y, result.weights, np.full(20, case["eps"])) == pytest.approx(case["kkt_slack"])
 
 
-@given(
-    seed=st.integers(0, 10**6), d=st.integers(1, 6), shape=st.sampled_from(["plain", "zero", "even", "fit"])
-)
+@given(seed=st.integers(0, 10**6), d=st.integers(1, 6), shape=st.sampled_from(["plain", "zero", "even", "fit"]))
 def test_fast_path_matches_a_dense_svd(seed, d, shape):
     x, y = problem(seed, d=d)
     if shape == "zero":
@@ -95,9 +89,7 @@ def test_logistic_with_an_intercept_matches_retraining(epsilon):
 def test_logistic_matches_scikit_learn():
     x, y = problem(2)
     peer = LogisticRegression(C=1 / (len(x) * 0.01), fit_intercept=False, solver="newton-cg", tol=1e-12)
-    np.testing.assert_allclose(
-        fisher_information_loss(x, y, l2=0.01).weights, peer.fit(x, y).coef_[0], rtol=1e-7
-    )
+    np.testing.assert_allclose(fisher_information_loss(x, y, l2=0.01).weights, peer.fit(x, y).coef_[0], rtol=1e-7)
 
 
 @given(seed=st.integers(0, 10**6), epsilon=st.floats(0.01, 1), n=st.sampled_from([4, 30]))

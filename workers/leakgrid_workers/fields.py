@@ -1,5 +1,6 @@
 """The base of all settings, and field types that read values as people type them."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -10,24 +11,25 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 
 class Config(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 def _number(value: Any) -> float:
     """Read 0.5, "1e-3" or "8/255"."""
     if isinstance(value, str) and "," in value:
-        raise ValueError(
-            f"{value!r} has a comma. Write a list as [1, 2], a decimal as 0.5, and a thousand as 1000"
-        )
+        raise ValueError(f"{value!r} has a comma. Write a list as [1, 2], a decimal as 0.5, and a thousand as 1000")
     try:
         if isinstance(value, bool):
             raise TypeError
         if isinstance(value, str):
             top, slash, bottom = value.replace("−", "-").partition("/")
             value = float(top) / float(bottom) if slash else top
-        return float(value) + 0.0  # so that -0.0 and 0.0 hash alike
+        number = float(value) + 0.0  # so that -0.0 and 0.0 hash alike
     except (TypeError, ValueError, ZeroDivisionError, OverflowError):
         raise ValueError(f"must be a number such as 0.5, 1e-3 or 8/255, not {brief(value)}") from None
+    if not math.isfinite(number):
+        raise ValueError(f"must be a finite number, not {brief(value)}")
+    return number
 
 
 def _whole(value: Any) -> int:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
+from types import ModuleType
 
 from threadpoolctl import ThreadpoolController
 
@@ -42,22 +43,24 @@ class Outcome:
     environment: dict[str, str]
 
 
+def trainer_of(job: Job) -> ModuleType:
+    """Imported by name, so that the NumPy trainers don't wait for torch."""
+    return importlib.import_module(f"leakgrid_workers.trainers.{job.recipe.trainer}")
+
+
 def execute(job: Job, source: Source, device: str = "cpu", weights: bytes | None = None) -> Outcome:
     recipe = job.recipe
     if job.scoring is None:
         assert isinstance(source, GaussianSource)
         source = replace(source, stream=Stream.SHADOW_ROWS)
-    # Imported by name, so that the NumPy trainers don't wait for torch.
-    trainer = importlib.import_module(f"leakgrid_workers.trainers.{recipe.trainer}")
+    trainer = trainer_of(job)
     rows = [source.draw(recipe.seed, recipe.n, job.first + offset) for offset in range(job.count)]
     work = Work(recipe, job.first, rows, device)
     environment = dict(_versions())
     with _numerics(job, device) as device_name:
         environment["device"] = device_name
         if weights is not None:
-            return Outcome(
-                pack(trainer.score(work, unpack(weights), job.scoring).flatten()), None, None, environment
-            )
+            return Outcome(pack(trainer.score(work, unpack(weights), job.scoring).flatten()), None, None, environment)
         trained = trainer.train(work)
         signals = trainer.score(work, trained.weights, job.scoring)
     return Outcome(pack(signals.flatten()), pack(trained.weights), pack(trained.curves), environment)

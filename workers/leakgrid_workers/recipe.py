@@ -98,9 +98,7 @@ def _linear_loss_descent(data: DataConfig, model: ModelConfig, train: TrainConfi
     # Descent blurs the minimiser's threshold by about scale/epochs, which must stay small beside σ/√n.
     epochs = 500 * min(100, math.ceil(math.sqrt(n / 20) * scale / data.sigma))
     defaults = Descent(epochs=epochs, batch_size=n, lr=0.2 * model.gamma / scale, schedule="linear")
-    return defaults.model_copy(
-        update=train.model_dump(include={"epochs", "lr", "schedule"}, exclude_none=True)
-    )
+    return defaults.model_copy(update=train.model_dump(include={"epochs", "lr", "schedule"}, exclude_none=True))
 
 
 def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:

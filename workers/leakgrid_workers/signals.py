@@ -63,9 +63,7 @@ class Signals:
         return cls(**groups)
 
     def flatten(self) -> Arrays:
-        return {
-            f"{group}.{name}": values for group in _GROUPS for name, values in getattr(self, group).items()
-        }
+        return {f"{group}.{name}": values for group in _GROUPS for name, values in getattr(self, group).items()}
 
     def take(self, repeats: Array | slice) -> Self:
         return self.unflatten({name: values[repeats] for name, values in self.flatten().items()})

@@ -23,9 +23,7 @@ app = typer.Typer(
 SpecArgument = Annotated[str, typer.Argument(help="A YAML or JSON file, or the name of a bundled spec.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5. May be repeated."
-    ),
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5. May be repeated."),
 ]
 HomeOption = Annotated[
     Path | None, typer.Option("--home", help="Where results are kept. Default: LEAKGRID_HOME, or ./.leakgrid")
@@ -106,9 +104,7 @@ def plan(
 
 
 @app.command()
-def run(
-    spec: SpecArgument, overrides: SetOption = None, home: HomeOption = None, data_dir: DataOption = None
-) -> None:
+def run(spec: SpecArgument, overrides: SetOption = None, home: HomeOption = None, data_dir: DataOption = None) -> None:
     """Run a sweep, or resume it. Finished models are never trained again."""
     from leakgrid.cli.running import run_spec
 
@@ -118,12 +114,8 @@ def run(
 @app.command()
 def results(
     name: Annotated[str, typer.Argument(help="The name in the spec. Its latest sweep is shown.")],
-    per_example: Annotated[
-        bool, typer.Option("--per-example", help="A row per example, not per cell.")
-    ] = False,
-    output_format: Annotated[
-        ResultsFormat, typer.Option("--format", case_sensitive=False)
-    ] = ResultsFormat.table,
+    per_example: Annotated[bool, typer.Option("--per-example", help="A row per example, not per cell.")] = False,
+    output_format: Annotated[ResultsFormat, typer.Option("--format", case_sensitive=False)] = ResultsFormat.table,
     home: HomeOption = None,
 ) -> None:
     """Print a sweep's results. The table is a summary; the other formats have every column."""

@@ -17,9 +17,7 @@ def summarise(plan: Plan, home: Home) -> dict[str, Any]:
         "name": plan.spec.name,
         "cells": len(plan.cells),
         "models": sum(plan.models.values()),
-        "cached_models": None
-        if plan.absent
-        else sum(plan.models[key] for key in stored & plan.models.keys()),
+        "cached_models": None if plan.absent else sum(plan.models[key] for key in stored & plan.models.keys()),
         "notes": describe.notes(plan),
         "spec": describe.resolved_spec(plan),
     }

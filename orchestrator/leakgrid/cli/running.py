@@ -20,9 +20,7 @@ def run_spec(spec: str, home: Home, overrides: Sequence[str]) -> int:
     table = finished.sweep.results()
     print_cells(table.head(_ROWS_SHOWN))
     if len(table) > _ROWS_SHOWN:
-        print(
-            f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', finished.sweep.name)}"
-        )
+        print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', finished.sweep.name)}")
     return _conclude([finished], home)
 
 
@@ -45,9 +43,7 @@ def _run(spec: str, home: Home, overrides: Sequence[str]) -> Finished:
     except KeyboardInterrupt:
         print("Stopped. Finished models are kept: run the same command again to resume.", file=sys.stderr)
         raise
-    reused = (
-        "" if finished.failures else f" and reused {sum(plan.models.values()) - finished.models_trained:,}"
-    )
+    reused = "" if finished.failures else f" and reused {sum(plan.models.values()) - finished.models_trained:,}"
     seconds = time.monotonic() - started
     print(
         f"{plan.spec.name}: trained {finished.models_trained:,} models{reused}, in {seconds:.0f} s.",

@@ -18,14 +18,10 @@ def serve_ui(home: Home, port: int) -> None:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
-        raise InputError(
-            f"Can't listen on port {port} ({error.strerror}). Choose another with --port."
-        ) from None
+        raise InputError(f"Can't listen on port {port} ({error.strerror}). Choose another with --port.") from None
 
     home.create()
-    child = Child(
-        "leakgrid.tracking.ui:serve", {"uri": uri, "port": port}, home.path / "logs" / f"ui-{port}.log"
-    )
+    child = Child("leakgrid.tracking.ui:serve", {"uri": uri, "port": port}, home.path / "logs" / f"ui-{port}.log")
     try:
         child.start()
         with contextlib.suppress(KeyboardInterrupt):

@@ -34,9 +34,7 @@ def write_table(table: pd.DataFrame, output_format: str) -> None:
 
 
 def print_cells(results: pd.DataFrame) -> None:
-    axes = [
-        name for name in results.columns[: list(results.columns).index("eval_epsilon")] if name != "repeats"
-    ]
+    axes = [name for name in results.columns[: list(results.columns).index("eval_epsilon")] if name != "repeats"]
     if results["repeats"].nunique() > 1:
         axes.append("repeats")
     flags = list(dict.fromkeys(" ".join(results["flags"].dropna()).split()))
@@ -68,9 +66,7 @@ def print_cells(results: pd.DataFrame) -> None:
     for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
         notes.append(f"{' '.join(f'{axis}={_number(row[axis])}' for axis in axes)} failed: {row['error']}")
     for note in notes:
-        print(
-            textwrap.fill(note, min(Console().width, 100), subsequent_indent="   " * (note is not notes[0]))
-        )
+        print(textwrap.fill(note, min(Console().width, 100), subsequent_indent="   " * (note is not notes[0])))
 
 
 def print_examples(examples: pd.DataFrame) -> None:
@@ -80,9 +76,7 @@ def print_examples(examples: pd.DataFrame) -> None:
     rows = examples.head(_EXAMPLES_SHOWN).to_dict("records")
     _print_rows([{str(name): _number(value, ".4g") for name, value in row.items()} for row in rows])
     if len(examples) > _EXAMPLES_SHOWN:
-        print(
-            f"These are {_EXAMPLES_SHOWN} of {len(examples):,} rows. For all, use --format csv, json or parquet."
-        )
+        print(f"These are {_EXAMPLES_SHOWN} of {len(examples):,} rows. For all, use --format csv, json or parquet.")
 
 
 def _print_rows(rows: list[dict[str, str]]) -> None:

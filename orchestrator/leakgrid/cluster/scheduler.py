@@ -44,9 +44,7 @@ class Scheduler:
         capacity = self._capacity
         for on_gpu, target in ((True, _GPU_PACK_SECONDS), (False, _CPU_PACK_SECONDS)):
             chosen = [item for item in items if on_gpu == (item.unit.job.uses_torch and capacity.gpus > 0)]
-            self._queue += [
-                _Pack(deque(pack), on_gpu) for pack in pack_items(chosen, target, capacity.slots(on_gpu))
-            ]
+            self._queue += [_Pack(deque(pack), on_gpu) for pack in pack_items(chosen, target, capacity.slots(on_gpu))]
 
         # Tasks queued behind the running ones keep the workers busy while the driver audits.
         in_flight = capacity.workers or 2 * capacity.cpu_slots
@@ -105,6 +103,4 @@ class Scheduler:
         else:
             detail = " ".join(str(error).split())[:1000]
             advice = "If memory ran out, lower resources.workers or train.batch_size"
-            yield Result(
-                suspect, None, f"its worker was lost {ATTEMPTS} times. {advice}. Ray says: {detail}", 0.0
-            )
+            yield Result(suspect, None, f"its worker was lost {ATTEMPTS} times. {advice}. Ray says: {detail}", 0.0)

@@ -97,9 +97,7 @@ def _capacity(link: Link, resources: Resources, needs_gpu: bool) -> Capacity:
     cpu_slots = sum(int(node.get("CPU", 0) // resources.threads) for node in nodes)
     if not cpu_slots:
         largest = max(node.get("CPU", 0) for node in nodes)
-        raise InputError(
-            f"resources.threads is {resources.threads}, but no node has more than {largest:g} CPUs."
-        )
+        raise InputError(f"resources.threads is {resources.threads}, but no node has more than {largest:g} CPUs.")
 
     cards = sum(int(node.get("GPU", 0)) for node in nodes if node.get("CPU", 0) >= resources.threads)
     gpus = (1.0 if resources.gpus is None else resources.gpus) if needs_gpu else 0.0
@@ -110,6 +108,4 @@ def _capacity(link: Link, resources: Resources, needs_gpu: bool) -> Capacity:
         if cards:
             link.send(Notice(f"Training on the CPU, because {reason}.", warning=True))
         gpus = 0.0
-    return Capacity(
-        resources.threads, gpus, cpu_slots, cards * int(1 / gpus) if gpus else 0, resources.workers
-    )
+    return Capacity(resources.threads, gpus, cpu_slots, cards * int(1 / gpus) if gpus else 0, resources.workers)

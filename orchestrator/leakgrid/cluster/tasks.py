@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from leakgrid.engine.work import describe_error
-from leakgrid_workers.jobs import Job, Outcome, execute
+from leakgrid_workers.jobs import Job, Outcome, execute, trainer_of
 
 Report = tuple[Outcome | None, str, float]
 
@@ -17,6 +17,8 @@ def run_pack(pack: list[tuple[Job, Any, bytes | None]], device: str) -> Iterator
     for job, source, weights in pack:
         started = time.monotonic()
         try:
+            trainer_of(job)
+            started = time.monotonic()  # torch's import happens once, and would skew the time left
             outcome, cause = execute(job, ray.get(source), device, weights), ""
         except Exception as error:
             outcome, cause = None, describe_error(error)

@@ -36,15 +36,12 @@ def audit_cell(ledger: Ledger, cell: Cell) -> dict[str, Any]:
 
 
 def _signals(ledger: Ledger, units: list[Unit]) -> Signals:
-    return Signals.join(
-        [Signals.unflatten(unpack(ledger.load("signals", unit.signals_key))) for unit in units]
-    )
+    return Signals.join([Signals.unflatten(unpack(ledger.load("signals", unit.signals_key))) for unit in units])
 
 
 def _mean_curves(ledger: Ledger, units: list[Unit]) -> dict[str, list[float]]:
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in units]
     counts = [unit.job.count for unit in units]
     return {
-        name: np.average([each[name] for each in curves], axis=0, weights=counts).tolist()
-        for name in sorted(curves[0])
+        name: np.average([each[name] for each in curves], axis=0, weights=counts).tolist() for name in sorted(curves[0])
     }

@@ -63,12 +63,10 @@ class _Sweep:
             if cell.audit_key in self._audited:
                 continue
             lacking = [
-                unit
-                for unit in cell.units()
-                if unit.signals_key not in signals or unit.weights_key not in weights
+                unit for unit in cell.units() if unit.signals_key not in signals or unit.weights_key not in weights
             ]
             self._lacking[position] = {unit.signals_key for unit in lacking}
-            group = []
+            group: list[Item] = []
             for unit in lacking:
                 self._waiting[unit.signals_key].append(position)
                 if len(self._waiting[unit.signals_key]) > 1:

@@ -50,9 +50,7 @@ class Child:
     ) -> None:
         self.log = log
         root = tempfile.gettempdir()
-        self._scratch = tempfile.mkdtemp(
-            prefix="leakgrid-", dir=root if len(root) <= _LONGEST_SCRATCH_ROOT else "/tmp"
-        )
+        self._scratch = tempfile.mkdtemp(prefix="leakgrid-", dir=root if len(root) <= _LONGEST_SCRATCH_ROOT else "/tmp")
         self.connection, theirs = Pipe()
         environment = loopback.environment() | {"OPENBLAS_NUM_THREADS": "1"} | (settings or {})
         if search_path := environment.get("PYTHONPATH"):

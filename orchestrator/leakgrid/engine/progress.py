@@ -69,9 +69,7 @@ class Display:
         now, stage = time.monotonic(), self._stage
         if not stage and self._finish_at is not None:
             stage = f"about {timedelta(seconds=max(1, round(self._finish_at - now)))} left"
-        text = (
-            f"{self._share:.0%}, {self._cells_done}/{self._cells} cells, {self._published} in MLflow, {stage}"
-        )
+        text = f"{self._share:.0%}, {self._cells_done}/{self._cells} cells, {self._published} in MLflow, {stage}"
         self._bar.update(self._task, completed=min(self._share, 0.999), description=text)
         if not self._live and not self._quiet and now - self._last_line >= _LINE_SECONDS:
             self._last_line = now

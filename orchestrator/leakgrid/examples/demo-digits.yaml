@@ -6,4 +6,4 @@ grid:
   n: [25, 100, 400]
   epsilon: [0.1]
   method: [standard, fgsm, pgd]
-repeats: 12
+repeats: 8

@@ -30,17 +30,19 @@ class Document:
         return len(self.problems) > _PROBLEMS_SHOWN
 
     def raise_problems(self) -> None:
-        if not self.problems:
-            return
+        if self.problems:
+            raise self.error()
+
+    def error(self) -> InputError:
         ordered = sorted(self.problems, key=lambda problem: (len(problem[0]), problem[0]))
         lines = [": ".join(filter(None, problem)) for problem in ordered[:_PROBLEMS_SHOWN]]
         if self.saturated:
             lines.append("... and more.")
-        raise InputError("\n  ".join([f"{self.origin} is not a valid spec:", *lines]))
+        return InputError("\n  ".join([f"{self.origin} is not a valid spec:", *lines]))
 
 
 def nearest(word: Any, allowed: Iterable[str]) -> str:
-    """ " Did you mean …?", or nothing. A dotted name also matches by its last part."""
+    """A sentence that suggests the closest name, or nothing. A dotted name also matches by its last part."""
     word, allowed = str(word)[:100].strip().lower(), list(allowed)
     last_parts = {name.rpartition(".")[2]: name for name in reversed(allowed)}
     choices = last_parts | {name: name for name in allowed}

@@ -43,9 +43,7 @@ def load(spec: PathLike | Mapping[str, Any], overrides: Sequence[str] = ()) -> D
 
 
 def _plain(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    return {
-        str(key): _plain(value) if isinstance(value, Mapping) else value for key, value in mapping.items()
-    }
+    return {str(key): _plain(value) if isinstance(value, Mapping) else value for key, value in mapping.items()}
 
 
 def _expand_kind(values: dict[str, Any], section: str) -> None:
@@ -86,9 +84,7 @@ def _override(document: Document, override: str) -> None:
         # Copied, because an alias may share the section.
         values[section] = {**(values[section] if isinstance(values.get(section), dict) else {}), rest: value}
     else:
-        values[section] = (
-            _flatten_grid(document, value, ()) if key == "grid" and isinstance(value, dict) else value
-        )
+        values[section] = _flatten_grid(document, value, ()) if key == "grid" and isinstance(value, dict) else value
     if key in ("data", "model"):
         _expand_kind(values, key)
     if isinstance(values.get("grid"), dict) and section != "grid" and key not in ("n", "epsilon", "method"):

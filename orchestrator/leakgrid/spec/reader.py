@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -51,7 +51,7 @@ def read_text(text: str, origin: str) -> Document:
     values = parse(text, document)
     if not isinstance(values, dict):
         document.report((), "a spec is a mapping with at least name, data, model and grid.")
-        document.raise_problems()
+        raise document.error()
     document.values = values
     return document
 
@@ -71,7 +71,7 @@ def parse(text: str, document: Document, root: KeyPath = (), place: str | None =
         document.report(root, message + ".", place or f"line {line + 1}")
     except yaml.YAMLError:
         document.report(root, "not YAML or JSON text: it has control characters.", place)
-    document.raise_problems()
+    raise document.error()
 
 
 class _Builder:
@@ -94,7 +94,7 @@ class _Builder:
 
     def _value(self, event: Any, path: KeyPath) -> Any:
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if event.anchor is None or event.anchor not in self._anchors:
                 self._stop(event, path, f"the alias *{event.anchor} refers to nothing complete before it.")
             value, size, height = self._anchors[event.anchor]
             self._grow(event, path, size, len(path) + height)
@@ -103,9 +103,7 @@ class _Builder:
         count, deepest, self._deepest = self._count, self._deepest, 0
         self._grow(event, path, 1, len(path))
         if isinstance(event, yaml.ScalarEvent):
-            value = (
-                None if not event.style and event.value.lower() in ("", "~", "null") else event.value.strip()
-            )
+            value = None if not event.style and event.value.lower() in ("", "~", "null") else event.value.strip()
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(path)
         else:
@@ -150,9 +148,7 @@ class _Builder:
             key = event.value.strip()
             if key in values:
                 first = self._document.places[*path, key]
-                self._document.report(
-                    (*path, key), f"duplicate key, first at {first}. Keep one.", self._place(event)
-                )
+                self._document.report((*path, key), f"duplicate key, first at {first}. Keep one.", self._place(event))
             self._document.places[*path, key] = self._place(event)
             value = self._value(next(self._events), (*path, key))
             sources = value if isinstance(value, list) else [value]
@@ -166,15 +162,13 @@ class _Builder:
         self._count += size
         self._deepest = max(self._deepest, depth)
         if self._count > MAX_VALUES:
-            self._stop(
-                event, path, f"with its aliases expanded, a spec may hold at most {MAX_VALUES:,} values."
-            )
+            self._stop(event, path, f"with its aliases expanded, a spec may hold at most {MAX_VALUES:,} values.")
         if depth > MAX_DEPTH:
             self._stop(event, path[:3], f"a spec may be nested at most {MAX_DEPTH} deep.")
 
     def _place(self, event: Any) -> str:
         return self._fixed_place or f"line {event.start_mark.line + 1}"
 
-    def _stop(self, event: Any, path: KeyPath, message: str) -> None:
+    def _stop(self, event: Any, path: KeyPath, message: str) -> NoReturn:
         self._document.report(path, message, self._place(event))
-        self._document.raise_problems()
+        raise self._document.error()

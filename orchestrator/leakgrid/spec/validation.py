@@ -35,7 +35,8 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
         document.report(("grid",), f"must be a mapping such as {{n: [100, 400]}}, not {brief(grid)}.")
         document.raise_problems()
     sizes = _field(document, ("grid", "n"), Sizes, grid.get("n")) or ()
-    radii = methods = ()
+    radii: tuple[float, ...] = ()
+    methods: tuple[str, ...] = ()
     if "epsilon" in grid:
         radii = _field(document, ("grid", "epsilon"), Radii, grid["epsilon"]) or ()
     if "method" in grid:
@@ -173,9 +174,7 @@ def _check_model(
 ) -> None:
     if objection := model.objection(data):
         fitting = [kind for kind, cls in MODEL_KINDS.items() if not cls(kind=kind).objection(data)]
-        document.report(
-            path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}."
-        )
+        document.report(path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}.")
         return
     allowed = methods_for(data, model)
     for index, method in enumerate(methods):

@@ -36,9 +36,7 @@ def publish(link: Link, home: Home, sweep_id: str, uri: str) -> None:
             if late_failures >= _TRIES_AFTER_THE_END or link.stopping.is_set():
                 raise LeakgridError(cause)
             if failures == 1:
-                link.send(
-                    Notice(f"Can't write to MLflow, and will try again. The sweep goes on. ({cause})", True)
-                )
+                link.send(Notice(f"Can't write to MLflow, and will try again. The sweep goes on. ({cause})", True))
             resume_at = time.monotonic() + min(2**failures, _LONGEST_PAUSE)
             while not link.stopping.wait(1) and time.monotonic() < resume_at:
                 if ledger.sweep(sweep_id).state != "running":

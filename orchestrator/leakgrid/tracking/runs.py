@@ -25,9 +25,7 @@ class SweepRuns:
         self._client, self._home, self._sweep, self._scratch = client, home, sweep, scratch
         self._experiment = experiment_id(client, sweep.name, home)
         self._tags = {"leakgrid.sweep_id": sweep.id}
-        found = list(
-            self._search(f"tags.`leakgrid.sweep_id` = '{sweep.id}' and tags.`leakgrid.role` = 'sweep'")
-        )
+        found = list(self._search(f"tags.`leakgrid.sweep_id` = '{sweep.id}' and tags.`leakgrid.role` = 'sweep'"))
         self._parent = found[0].info if found else self._create_parent()
         self._complete = self._parent.status == "FINISHED"
         if not self._complete:
@@ -117,15 +115,11 @@ def _cell_tags(cell: CellRecord) -> dict[str, str]:
     flags = cell.audit["flags"]
     notes = [f"**{flag}**: {FLAGS[flag]}" for flag in flags]
     if cell.facts["fil_kind"] != "marginal":
-        notes.append(
-            "FIL is per unit of noise added to the weights. It is no guarantee for the model as trained."
-        )
+        notes.append("FIL is per unit of noise added to the weights. It is no guarantee for the model as trained.")
     return {
         "leakgrid.error": "",
         "leakgrid.flags": " ".join(flags),
-        "leakgrid.device": ", ".join(
-            sorted({environment["device"] for environment in cell.audit["environments"]})
-        ),
+        "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit["environments"]})),
         "mlflow.note.content": "\n\n".join(notes),
     }
 

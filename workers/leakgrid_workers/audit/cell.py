@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakgrid_workers.audit.flags import CONVERGED_WITHIN, UNDERFITTED_BELOW
-from leakgrid_workers.audit.intervals import Estimate, estimate
+from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
 from leakgrid_workers.audit.measures import (
     LOW_RATES,
     measure,
@@ -57,12 +57,10 @@ def audit(
     for name, values in measure(rows, attacks, rates).items():
         # Partners are tied together by a threshold that one gives the other, or by rows that they share.
         uses_partner = shadow_batch is None and name.startswith("mia_") and name.endswith("_accuracy")
-        estimates[name] = estimate(
-            values, uses_partner or metrics["shadow_overlap"] > 0, shared.get(name, 0.0)
-        )
+        estimates[name] = estimate(values, uses_partner or metrics["shadow_overlap"] > 0, shared.get(name, 0.0))
     estimates["membership_accuracy"] = estimates["mia_malt_median_accuracy"]
     for name, value in estimates.items():
-        metrics |= _columns(name, value)
+        metrics |= _columns(name, value, repeats * audited)
     metrics["audited_per_side"] = audited
 
     raised = {
@@ -79,11 +77,16 @@ def _diagnostics(targets: Signals) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
 
 
-def _columns(name: str, value: Estimate) -> dict[str, float]:
+def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:
     interval = value.interval()
     if interval is None:
         return {name: value.mean}
     low, high = interval
-    if name not in ("train_loss", "test_loss", "loss_gap"):  # the rest are shares, or FIL
-        low, high = max(low, 0.0), high if name.startswith("fil_") else min(high, 1.0)
+    if name.startswith("fil_"):
+        low = max(low, 0.0)
+    elif name not in ("train_loss", "test_loss", "loss_gap"):  # the rest are shares
+        if high - low < 1e-12:
+            # Shares take few values, so units can agree exactly by chance. That is not certainty.
+            low, high = wilson(value.mean, rows)
+        low, high = min(max(low, 0.0), value.mean), max(min(high, 1.0), value.mean)
     return {name: value.mean, f"{name}_low": low, f"{name}_high": high}

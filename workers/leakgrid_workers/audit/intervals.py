@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from leakgrid_workers.arrays import Array
 
@@ -20,6 +20,13 @@ class Estimate:
             return None
         reach = float(stdtrit(self.degrees, 0.975)) * self.standard_error
         return self.mean - reach, self.mean + reach
+
+
+def wilson(share: float, trials: int) -> tuple[float, float]:
+    """Wilson's 95% interval for a proportion."""
+    pull = float(ndtri(0.975)) ** 2 / trials
+    reach = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
 def estimate(values: Array, paired: bool, shared_variance: float = 0.0) -> Estimate:

@@ -75,8 +75,7 @@ def _accuracies(rows: Attacked, attacks: Sequence[str]) -> Arrays:
 def pooled(shadows: Signals) -> Signals:
     """Many shadow models' examples, as if they were one shadow's."""
     members, others = (
-        {name: values.reshape(1, -1) for name, values in side.items()}
-        for side in (shadows.members, shadows.others)
+        {name: values.reshape(1, -1) for name, values in side.items()} for side in (shadows.members, shadows.others)
     )
     return Signals(members, others, {})
 
@@ -88,10 +87,7 @@ def threshold_variance(targets: Signals, shadows: Signals, attacks: Sequence[str
         _accuracies(run_attacks(targets, pooled(shadows.take(groups != group)), attacks), attacks)
         for group in range(_SHADOW_GROUPS)
     ]
-    return {
-        name: (_SHADOW_GROUPS - 1) * float(np.var([trial[name].mean() for trial in trials]))
-        for name in trials[0]
-    }
+    return {name: (_SHADOW_GROUPS - 1) * float(np.var([trial[name].mean() for trial in trials])) for name in trials[0]}
 
 
 def row_variance(rows: Attacked, attacks: Sequence[str], rates: dict[str, int]) -> dict[str, float]:

@@ -1,13 +1,14 @@
 """Summaries of the ROC curve, for thousands of repeats at once. The last axis runs over examples."""
 
 import numpy as np
-from scipy.stats import rankdata
 
 from leakgrid_workers.arrays import Array
 
 
 def auc(members: Array, others: Array) -> Array:
     """The chance that a member outscores a non-member. Ties count half."""
+    from scipy.stats import rankdata  # a second to import, which planning should not pay
+
     positives, negatives = members.shape[-1], others.shape[-1]
     ranks = rankdata(np.concatenate([members, others], axis=-1), axis=-1)[..., :positives]
     return (ranks.sum(axis=-1) - positives * (positives + 1) / 2) / (positives * negatives)

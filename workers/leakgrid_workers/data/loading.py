@@ -30,9 +30,7 @@ class Absent:
 
     @property
     def max_n(self) -> int:
-        train, test = (
-            rows * self.config.num_classes // self.config.CLASSES for rows in self.config.PUBLISHED_ROWS
-        )
+        train, test = (rows * self.config.num_classes // self.config.CLASSES for rows in self.config.PUBLISHED_ROWS)
         return train if self.config.fixed_split else train + test - 1
 
     def draw(self, seed: int, n: int, repeat: int) -> Rows:

@@ -45,6 +45,6 @@ class Pool:
             pair = [np.concatenate([train[::end][:n], test[::end][:n]]) for end in (1, -1)]
         chosen = pair[repeat % 2]
         labels = self.labels[chosen]
-        overlap = float(np.isin(*pair).mean())
+        overlap = float(np.isin(pair[0], pair[1]).mean())
         y = np.searchsorted(self.classes, labels)
         return Rows(n, self.stored[chosen], y, labels, self.ids[chosen], self.peak, overlap)

@@ -41,9 +41,7 @@ def fisher_information_loss(
         if not 0 <= value < np.inf:
             raise InputError(f"{name} must be finite and at least 0, not {value}.")
     if not 0 < sigma < np.inf:
-        raise InputError(
-            f"sigma must be finite and greater than 0, not {sigma}: FIL is infinite without noise."
-        )
+        raise InputError(f"sigma must be finite and greater than 0, not {sigma}: FIL is infinite without noise.")
 
     private = np.ones(x.shape[1], dtype=bool)
     if model == "least_squares":
@@ -76,7 +74,5 @@ def _finite(name: str, values: ArrayLike, dimensions: int) -> Array:
 def _binary(labels: Array) -> Array:
     found = np.unique(labels).tolist()
     if found not in ([0, 1], [-1, 1]):
-        raise InputError(
-            f"Logistic regression needs both labels 0 and 1 (or -1 and 1), but y has {found[:5]}."
-        )
+        raise InputError(f"Logistic regression needs both labels 0 and 1 (or -1 and 1), but y has {found[:5]}.")
     return (labels > 0).astype(np.float64)

@@ -130,8 +130,7 @@ def _newton(signed: Array, l2: float, w: Array) -> Array:
             size /= 2
         w = w - size * step
     raise NumericalError(
-        "Logistic regression did not converge. With separable classes and no penalty there is no "
-        "minimiser: raise l2."
+        "Logistic regression did not converge. With separable classes and no penalty there is no minimiser: raise l2."
     )
 
 

@@ -61,6 +61,4 @@ def classifier_signals(
         **(diagnostics or {}),
     }
     groups = (shared, fil, {"robust_correct": robust_correct}, models)
-    return Signals.split(
-        rows.n, *({name: np.asarray(group[name])[None] for name in group} for group in groups)
-    )
+    return Signals.split(rows.n, *({name: np.asarray(group[name])[None] for name in group} for group in groups))

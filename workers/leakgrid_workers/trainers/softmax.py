@@ -57,7 +57,5 @@ def _module(work: Work, w: Array) -> nn.Module:
     config, d = _config(work), work.recipe.model.feature_count(work.recipe.data)
     layer = nn.Linear(d, len(w), bias=config.intercept, device="meta")
     state = {"weight": w[:, :d], "bias": w[:, -1]} if config.intercept else {"weight": w}
-    layer.load_state_dict(
-        {name: torch.tensor(state[name], dtype=torch.float32) for name in state}, assign=True
-    )
+    layer.load_state_dict({name: torch.tensor(state[name], dtype=torch.float32) for name in state}, assign=True)
     return nn.Sequential(nn.Flatten(), layer).to(work.device)

@@ -37,9 +37,7 @@ def fit(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Arrays
         if epoch not in recorded:
             continue  # reading the loss would make the host wait for a GPU
         if not math.isfinite(running_loss):
-            raise NumericalError(
-                f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr."
-            )
+            raise NumericalError(f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr.")
         curves["epoch"].append(float(epoch))
         curves["running_loss"].append(float(running_loss))
         count = min(data.n, CURVE_ROWS)

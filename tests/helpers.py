@@ -1,0 +1,125 @@
+"""Builders, and a way to run the command that also checks what it leaves behind."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from leakgrid_workers.arrays import unpack
+from leakgrid_workers.audit.config import AuditConfig
+from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.jobs import Job, execute
+from leakgrid_workers.recipe import resolve
+from leakgrid_workers.signals import Signals
+from leakgrid_workers.training.config import TrainConfig
+
+CHECKOUT = Path(__file__).parent.parent
+LEAKGRID = [str(Path(sys.executable).with_name("leakgrid"))]
+
+
+def job_for(data, model, n, method="standard", epsilon=0.0, **train):
+    recipe = resolve(data, model, TrainConfig(**train), seed=0, n=n, epsilon=epsilon, method=method)
+    return Job(recipe, AuditConfig().scoring(recipe, epsilon), 0)
+
+
+def signals_of(job):
+    return Signals.unflatten(unpack(execute(job, open_source(job.recipe.data, [])).signals))
+
+
+def write_cifar(folder, train=60, test=20, seed=0):
+    """Random pixels in CIFAR-10's layout."""
+    rng = np.random.default_rng(seed)
+    (folder / "cifar10").mkdir(parents=True, exist_ok=True)
+    for name, count in {"train": train, "test": test}.items():
+        x = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+        np.savez(folder / "cifar10" / f"{name}.npz", x=x, y=np.arange(count) % 10)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return found
+
+
+class Running:
+    """A command, and every descendant of it that has been seen."""
+
+    def __init__(self, command, folder, environment):
+        self.out, self.err = (folder / f"{name}-{time.monotonic_ns()}.txt" for name in ("out", "err"))
+        with self.out.open("wb") as out, self.err.open("wb") as err:
+            self.process = psutil.Popen(command, cwd=folder, env=os.environ | environment, stdout=out, stderr=err)
+        self.seen = set()
+
+    def look(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.seen |= set(self.process.children(recursive=True))
+
+    def until(self, condition):
+        def check():
+            self.look()
+            found = condition()
+            assert found or self.process.poll() is None, self.err.read_text()
+            return found
+
+        return wait_for(check)
+
+    def survivors(self):
+        alive = []
+        for process in self.seen:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        return alive
+
+    def finish(self):
+        wait_for(lambda: self.look() or self.process.poll() is not None, seconds=600)
+        assert not self.survivors()
+        return subprocess.CompletedProcess([], self.process.returncode, self.out.read_text(), self.err.read_text())
+
+
+@dataclass
+class Project:
+    """A user's folder, with the default home inside it."""
+
+    folder: Path
+
+    def write(self, spec):
+        (self.folder / "spec.yaml").write_text(json.dumps(spec))
+        return self
+
+    def start(self, *arguments, program=LEAKGRID, **environment):
+        return Running([*program, *arguments], self.folder, environment)
+
+    def call(self, *arguments, status=0, **options):
+        done = self.start(*arguments, **options).finish()
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    def plan(self, *arguments):
+        return json.loads(self.call("plan", "spec.yaml", "--format", "json", *arguments).stdout)
+
+    def results(self, name, *arguments):
+        text = self.call("results", name, "--format", "csv", *arguments).stdout
+        return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+
+    def mlflow(self, uri=None):
+        from mlflow import MlflowClient
+
+        return MlflowClient(uri or f"sqlite:///{self.folder / '.leakgrid' / 'mlflow.db'}")
+
+    def runs(self, name, role, uri=None):
+        client = self.mlflow(uri)
+        experiment = client.get_experiment_by_name(name)
+        return client.search_runs([experiment.experiment_id], f"tags.`leakgrid.role` = '{role}'") if experiment else []

@@ -1,0 +1,51 @@
+"""The commands that start neither Ray nor MLflow."""
+
+import json
+import sys
+
+import pytest
+
+from leakgrid.spec.loading import bundled_specs
+
+
+@pytest.mark.parametrize("name", bundled_specs())
+def test_a_bundled_spec_is_listed_and_its_printed_form_plans(project, name):
+    assert name in project.call("examples").stdout
+    (project.folder / "spec.yaml").write_text(project.call("examples", name).stdout)
+    assert project.plan()["name"] == name
+
+
+def test_plan_needs_no_data_and_writes_nothing(project):
+    summary = json.loads(project.call("plan", "cifar10-small", "--format", "json").stdout)
+    assert (summary["cells"], summary["models"], summary["cached_models"]) == (9, 54, None)
+    assert "54" in project.call("plan", "cifar10-small").stdout
+    assert not (project.folder / ".leakgrid").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "cifar10-small", "--set", "grid.epsilon=8"], "Did you mean 8/255?"),
+        (["run", "cifar10-small", "--set", "grid.n=60000"], "beyond the cifar10 data"),
+        (["run", "cifar10-small", "--data-dir", "nowhere"], "nowhere does not exist"),
+        (["run", "cifar-small"], "Did you mean 'cifar10-small'?"),
+        (["results", "nothing"], "no sweep named 'nothing'"),
+        (["ui"], "has no sweeps"),
+    ],
+)
+def test_bad_input_exits_2_before_anything_starts(project, arguments, message):
+    done = project.call(*arguments, status=2)
+    assert message in done.stderr
+    assert not done.stdout
+    assert not (project.folder / ".leakgrid").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(["--help"], 0), (["plan", "demo-digits"], 0), (["run", "demo-digits", "--set", "seed=x"], 2)],
+)
+def test_the_heavy_libraries_stay_unloaded(project, arguments, status):
+    done = project.call(*arguments, status=status, program=[sys.executable, "-X", "importtime", "-m", "leakgrid"])
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "ray", "mlflow"}

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+from helpers import write_cifar
+from leakgrid import describe
+from leakgrid.engine.work import Item, pack_items
+from leakgrid.home import Home
+from leakgrid.plan import make_plan
+
+SPEC = {
+    "name": "trial",
+    "data": "digits",
+    "model": "mlp",
+    "grid": {"n": [20, 40], "epsilon": [0.1, 0.2], "method": ["standard", "fgsm", "pgd"]},
+    "repeats": 4,
+}
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return lambda *overrides: make_plan(SPEC, Home(tmp_path / "home", tmp_path), overrides)
+
+
+def keys(plan, kind):
+    return {getattr(unit, kind) for cell in plan.cells for unit in cell.units()}
+
+
+def test_standard_is_one_cell_per_size(plan):
+    cells = plan().cells
+    assert len(cells) == 10
+    assert [cell.axes["epsilon"] for cell in cells if cell.axes["method"] == "standard"] == [0, 0]
+    assert sum(plan().models.values()) == 40
+
+
+def test_an_odd_repeat_gets_a_shadow(plan):
+    assert plan("repeats=3").models == plan().models
+
+
+def test_a_radius_of_zero_is_standard_training(plan):
+    assert len({cell.recipe_key for cell in plan("grid.n=20", "grid.epsilon=0").cells}) == 1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["data=gaussian", "model=linear_loss", "grid.method=[fgsm, pgd]"],
+        ["data.classes=[0, 1]", "model=logistic", "grid.method=[fgsm, pgd, robust_exact]"],
+    ],
+)
+def test_adversaries_with_one_worst_case_share_a_model(plan, overrides):
+    shared = plan("grid.n=20", "grid.epsilon=0.1", *overrides)
+    assert len({cell.recipe_key for cell in shared.cells}) == 1
+    assert any("share one model" in note for note in describe.notes(shared))
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        *(f"train.{setting}" for setting in ("lr=0.01", "epochs=3", "batch_size=7", "momentum=0", "augment=true")),
+        *("train.weight_decay=0", "train.schedule=constant", "model.hidden=8", "seed=1", "resources.threads=2"),
+        "data.classes=[0, 1, 2]",
+    ],
+)
+def test_whatever_changes_the_weights_changes_every_key(plan, override):
+    assert not plan(override).models.keys() & plan().models.keys()
+
+
+@pytest.mark.parametrize("override", ["audit.epsilon=0.05", "audit.pgd_steps=3", "audit.head_l2=0.1"])
+def test_scoring_settings_keep_the_weights_and_change_the_signals(plan, override):
+    assert plan(override).models == plan().models
+    assert not keys(plan(override), "signals_key") & keys(plan(), "signals_key")
+
+
+def test_attacks_change_only_the_audit(plan):
+    fewer = plan("audit.attacks=malt_median")
+    assert keys(fewer, "signals_key") == keys(plan(), "signals_key")
+    assert fewer.cells[0].audit_key != plan().cells[0].audit_key
+
+
+def test_pgd_settings_change_only_pgd(plan):
+    pairs = zip(plan().cells, plan("train.pgd_steps=3").cells, strict=True)
+    assert {old.axes["method"] for old, new in pairs if old.recipe_key != new.recipe_key} == {"pgd"}
+
+
+def test_one_changed_pixel_changes_every_key(plan, tmp_path):
+    write_cifar(tmp_path)
+    before = plan("data=cifar10").models
+    arrays = dict(np.load(tmp_path / "cifar10" / "test.npz"))
+    np.savez_compressed(tmp_path / "cifar10" / "test.npz", **arrays)
+    assert plan("data=cifar10").models == before
+    arrays["x"][-1, -1, -1, -1] ^= 1
+    np.savez(tmp_path / "cifar10" / "test.npz", **arrays)
+    assert not plan("data=cifar10").models.keys() & before.keys()
+
+
+def test_theory_is_only_for_the_model_it_is_about(plan):
+    assert "theory_loss_gap" not in describe.facts(plan("data=gaussian").cells[0])
+    assert "theory_loss_gap" in describe.facts(plan("data=gaussian", "model=linear_loss").cells[0])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "kinds"),
+    [
+        ([], ["proxy", "proxy"]),
+        (["model=logistic"], ["exact", "proxy"]),
+        (["model=logistic", "data.classes=[0, 1]"], ["exact", "exact"]),
+        (["model=linear_loss", "data=gaussian"], ["marginal", "marginal"]),
+    ],
+)
+def test_each_cell_gets_the_right_kind_of_fil(plan, overrides, kinds):
+    assert [describe.facts(cell)["fil_kind"] for cell in plan(*overrides).cells[:2]] == kinds
+
+
+@pytest.mark.parametrize(
+    ("overrides", "note"),
+    [
+        (["model=logistic", "data.classes=[0, 1]", "train.lr=1"], "train.lr has no effect"),
+        (["model.hidden=1024", "grid.n=1000"], "too large to invert"),
+        (["data=cifar10"], "not here yet"),
+    ],
+)
+def test_surprises_are_pointed_out(plan, overrides, note):
+    assert note in " ".join(describe.notes(plan(*overrides)))
+    assert not describe.notes(plan("train.lr=1"))
+
+
+def test_tiny_work_is_packed_without_starving_a_worker():
+    def sizes(seconds, slots):
+        return [len(pack) for pack in pack_items([Item(None, True, each) for each in seconds], 1.0, slots)]
+
+    assert sizes([30, 30] + [1 / 128] * 300, 2) == [1, 1, 128, 128, 44]
+    assert sizes([1 / 128] * 16, 4) == [2] * 8
