@@ -112,7 +112,7 @@ class Project:
 
     def results(self, name, *arguments):
         text = self.call("results", name, "--format", "csv", *arguments).stdout
-        return pd.read_csv(io.StringIO(text), float_precision="round_trip")
+        return pd.read_csv(io.StringIO(text))
 
     def mlflow(self, uri=None):
         from mlflow import MlflowClient

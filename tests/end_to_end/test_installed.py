@@ -1,0 +1,70 @@
+"""Installed away from the checkout, and traced."""
+
+import ipaddress
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from helpers import CHECKOUT, LEAKGRID
+
+SMALL = ["run", "demo-digits", "--set=grid.n=20", "--set=grid.method=pgd", "--set=repeats=2", "--set=train.epochs=2"]
+
+
+def quietly(*command):
+    subprocess.run([str(part) for part in command], check=True, capture_output=True)
+
+
+def install(folder, origin):
+    """A new environment that borrows this one's libraries, so that nothing is downloaded."""
+    source = folder / "source"
+    shutil.copytree(CHECKOUT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "tests", "docs"))
+    venv.create(folder / "env")
+    python = folder / "env" / "bin" / "python"
+    (packages,) = (folder / "env").glob("lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    pip = [python, "-m", "pip", "--no-cache-dir"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    if origin == "wheel":
+        quietly(*pip, "wheel", *offline, "--wheel-dir", folder, source)
+        (target,) = folder.glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
+            quietly(*git, *step)
+        target = f"git+{source.as_uri()}"
+    quietly(*pip, "install", *offline, "--ignore-installed", target)
+    shutil.rmtree(source)
+    return python
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_runs_beside_a_users_own_modules(project, tmp_path_factory, origin):
+    python = install(tmp_path_factory.mktemp(origin), origin)
+    for name in ("workers", "theory", "dashboards", "ray", "random"):
+        (project.folder / f"{name}.py").write_text(f"raise SystemExit('imported the user\\'s {name}.py')")
+    where = project.call(program=[python, "-P", "-c", "import leakgrid_workers as w; print(w.__file__)"]).stdout
+    assert where.startswith(str(python.parent.parent))
+    assert "trained 2 models" in project.call(*SMALL, program=[python.with_name("leakgrid")]).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("strace"), reason="needs strace")
+def test_a_traced_run_reaches_only_loopback(project):
+    trace = project.folder / "trace"
+    calls = "trace=connect,sendto,sendmsg,sendmmsg,bind"
+    # strace waits for every process that it follows, so one that outlived the command would hang this.
+    project.call(*SMALL, program=["strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", trace, *LEAKGRID])
+    reached = set()
+    for line in trace.read_text().splitlines():
+        for text in re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', line):
+            address = ipaddress.ip_address(text)
+            address = getattr(address, "ipv4_mapped", None) or address
+            # Ray finds a free port by binding one for a moment, without listening on it.
+            if not (" bind(" in line and address.is_unspecified):
+                reached.add(address)
+    assert reached
+    assert all(address.is_loopback for address in reached), reached

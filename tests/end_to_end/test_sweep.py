@@ -1,0 +1,158 @@
+"""One sweep on real digits: what it publishes, and what later runs reuse."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from sklearn.metrics import roc_auc_score
+
+import leakgrid
+from helpers import LEAKGRID, Project
+
+SPEC = {
+    "name": "digits",
+    "data": "digits",
+    "model": "small_cnn",
+    "grid": {"n": [30], "epsilon": [0.1], "method": ["standard", "fgsm", "pgd"]},
+    "repeats": 4,
+    "train": {"epochs": 8, "batch_size": 10, "augment": True},
+    "resources": {"workers": 2, "gpus": 0},
+}
+MEASURED = [
+    *("train_loss", "test_loss", "loss_gap", "train_accuracy", "test_accuracy", "robust_accuracy"),
+    *("membership_accuracy", "membership_auc", "mia_malt_mean_accuracy", "fil_mean", "fil_max"),
+]
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("digits")).write(SPEC)
+    done = project.call("run", "spec.yaml")
+    assert "trained 12 models" in done.stderr
+    assert "Ray dashboard: http://127.0.0.1:" in done.stderr
+    return project
+
+
+@pytest.fixture
+def copy(swept, project):
+    shutil.copytree(swept.folder / ".leakgrid", project.folder / ".leakgrid")
+    return project.write(SPEC)
+
+
+def artifacts(run):
+    return Path(run.info.artifact_uri.removeprefix("file://"))
+
+
+def test_each_cell_has_a_run_that_agrees_with_its_row(swept):
+    (parent,), rows = swept.runs("digits", "sweep"), swept.results("digits").set_index("method")
+    runs = swept.runs("digits", "cell")
+    assert sorted(run.data.params["method"] for run in runs) == ["fgsm", "pgd", "standard"]
+    for run in runs:
+        assert (run.info.status, run.data.tags["mlflow.parentRunId"]) == ("FINISHED", parent.info.run_id)
+        assert (run.data.params["train.lr"], run.data.params["fil_kind"]) == ("0.05", "proxy")
+        row, metrics = rows.loc[run.data.params["method"]], run.data.metrics
+        for name in MEASURED:
+            assert metrics[f"{name}_low"] <= metrics[name] == row[name] <= metrics[f"{name}_high"]
+        assert "theory_loss_gap" not in metrics
+        curve = swept.mlflow().get_metric_history(run.info.run_id, "epoch_train_loss")
+        assert sorted(point.step for point in curve) == list(range(1, 9))
+
+
+def test_the_metrics_can_be_recomputed_from_the_per_example_table(swept):
+    for run in swept.runs("digits", "cell"):
+        examples = pd.read_csv(artifacts(run) / "per_example.csv")
+        assert examples["fil"].notna().equals(examples["member"])
+        repeats = [rows for _, rows in examples.groupby("repeat")]
+        accuracies = []
+        for target, shadow in zip(repeats, [repeats[index] for index in (1, 0, 3, 2)], strict=True):
+            threshold = shadow.groupby("member")["loss"].median().mean()
+            accuracies.append(((target["loss"] <= threshold) == target["member"]).mean())
+        members = examples[examples["member"]]
+        expected = {
+            "membership_accuracy": np.mean(accuracies),
+            "membership_auc": np.mean([roc_auc_score(rows["member"], -rows["loss"]) for rows in repeats]),
+            "train_loss": members["loss"].mean(),
+            "fil_max": members.groupby("repeat")["fil"].max().mean(),
+        }
+        assert {name: run.data.metrics[name] for name in expected} == pytest.approx(expected)
+
+
+def test_the_parent_run_has_the_spec_versions_table_and_figures(swept):
+    (parent,) = swept.runs("digits", "sweep")
+    folder = artifacts(parent)
+    assert parent.info.status == "FINISHED"
+    assert yaml.safe_load((folder / "spec.yaml").read_text())["train"]["momentum"] == 0.9
+    assert json.loads((folder / "versions.json").read_text())["leakgrid"] == leakgrid.__version__
+    assert len(pd.read_csv(folder / "results.csv")) == 3
+    assert (folder / "figures" / "membership_accuracy.png").read_bytes().startswith(b"\x89PNG")
+    assert not (folder / "figures" / "theory_overlay.png").exists()
+
+
+def test_every_format_holds_the_same_numbers(swept):
+    expected = swept.results("digits")
+    rows = json.loads(swept.call("results", "digits", "--format", "json").stdout)
+    command = [*LEAKGRID, "results", "digits", "--format", "parquet"]
+    parquet = pd.read_parquet(io.BytesIO(subprocess.check_output(command, cwd=swept.folder)))
+    for table in (pd.DataFrame(rows), parquet):
+        assert list(table.columns) == list(expected.columns)
+        assert table[MEASURED].equals(expected[MEASURED])
+    assert rows[0]["theory_loss_gap"] is None
+    assert f"{expected['membership_accuracy'][0]:.3f}±" in swept.call("results", "digits").stdout
+    assert "of 720 rows" in swept.call("results", "digits", "--per-example").stdout
+
+
+def test_a_second_run_trains_nothing_and_adds_no_run(copy):
+    done = copy.call("run", "spec.yaml")
+    assert "trained 0 models" in done.stderr
+    assert "Ray dashboard" not in done.stderr
+    assert (len(copy.runs("digits", "sweep")), len(copy.runs("digits", "cell"))) == (1, 3)
+
+
+def test_a_new_learning_rate_reuses_nothing(swept):
+    assert swept.plan()["cached_models"] == 12
+    assert swept.plan("--set", "train.lr=0.04")["cached_models"] == 0
+
+
+def test_a_larger_grid_trains_only_what_is_new_and_a_new_radius_only_rescores(swept, copy):
+    done = copy.call("run", "spec.yaml", "--set", "grid.n=[30, 12]", "--set", "grid.audit.epsilon=[0.1, 0]")
+    assert "trained 12 models and reused 12" in done.stderr
+    before, after = swept.results("digits"), copy.results("digits")
+    same, unattacked = (after[(after["n"] == 30) & (after["eval_epsilon"] == radius)] for radius in (0.1, 0))
+    assert same.reset_index()[MEASURED].equals(before[MEASURED])
+    assert list(unattacked["robust_accuracy"]) == list(before["test_accuracy"])
+    assert (len(copy.runs("digits", "sweep")), len(copy.runs("digits", "cell"))) == (2, 15)
+
+
+def test_one_worker_from_python_gives_the_numbers_of_two(swept, project):
+    script = f"""
+import sys, leakgrid
+sweep = leakgrid.run({SPEC | {"resources": {"workers": 1, "gpus": 0}}!r}, progress=False)
+assert not {{"ray", "mlflow", "torch"}} & sys.modules.keys()
+print(sweep.results().to_csv(index=False) + sweep.examples().to_csv(index=False), end="")
+"""
+    done = project.call(program=[sys.executable, "-c", script])
+    tables = [swept.call("results", "digits", "--format", "csv", *more).stdout for more in ([], ["--per-example"])]
+    assert (done.stdout, done.stderr) == ("".join(tables), "")
+
+
+def test_a_deleted_experiment_is_published_again_from_the_ledger(copy):
+    client = copy.mlflow()
+    client.delete_experiment(client.get_experiment_by_name("digits").experiment_id)
+    assert "trained 0 models" in copy.call("run", "spec.yaml").stderr
+    assert len(copy.runs("digits (2)", "cell")) == 3
+
+
+def test_real_cifar10(project, real_data):
+    small = ["grid.n=100", "repeats=2", "train.epochs=10", "grid.method=[standard, pgd]"]
+    project.call("run", "cifar10-small", "--data-dir", str(real_data), *(f"--set={each}" for each in small))
+    standard, pgd = project.results("cifar10-small").to_dict("records")
+    assert standard["membership_auc"] > 0.8
+    assert standard["train_accuracy"] > 0.8 > standard["test_accuracy"] > standard["robust_accuracy"]
+    assert pgd["robust_accuracy"] > standard["robust_accuracy"]
