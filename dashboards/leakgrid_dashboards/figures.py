@@ -10,6 +10,11 @@ from leakgrid_dashboards.panels import STYLES, arrange, matching, measured, size
 
 _BARS = "Bars are 95% intervals."
 _HOLLOW = "Hollow points are underfitted or collapsed models, which may leak little only because they are weak."
+_FIL_REMARKS = {
+    "exact": "Exact FIL is per unit of noise, and no guarantee for a model released without it.",
+    "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
+    "proxy": "Proxy FIL ranks one model's examples. It doesn't say which model leaks more.",
+}
 _CURVES = {
     "standard": ("standard", STYLES["standard"][0], [2, 2]),
     "robust_exact": ("robust minimiser", STYLES["pgd"][0], [1, 0]),
@@ -65,10 +70,7 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.
     if name == "robust_accuracy":
         remark = f"Attacked at ε = {' or '.join(f'{value:.4g}' for value in results['eval_epsilon'].unique()[:5])}."
     if name == "fil_mean":
-        kinds = ", ".join(results["fil_kind"].unique())
-        remark = f"Kind: {kinds}. It is no guarantee for a model released without noise."
-        if kinds == "marginal":
-            remark = "Kind: marginal, against an attacker who doesn't know the other rows."
+        remark = " ".join(_FIL_REMARKS[kind] for kind in results["fil_kind"].unique())
     has_weak = results["flags"].str.contains("collapsed|underfitted", na=False).any()
     return arrange(charts, total, metric.title, [f"{_BARS} {remark}", *([_HOLLOW] if has_weak else [])])
 

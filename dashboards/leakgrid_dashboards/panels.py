@@ -86,8 +86,9 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[st
         place = data["method"].map(methods.index).astype(float) - (len(methods) - 1) / 2
         data["n"] = data["n"] * max(data["n"].max() / data["n"].min(), 2) ** (0.018 * place)
     colours, shapes = zip(*(STYLES[method] for method in methods), strict=True)
-    colour = alt.Color("method:N", title="measured", scale=alt.Scale(domain=methods, range=colours))
-    shape = alt.Shape("method:N", title="measured", scale=alt.Scale(domain=methods, range=shapes))
+    legend = "method" if joined else "measured"
+    colour = alt.Color("method:N", title=legend, scale=alt.Scale(domain=methods, range=colours))
+    shape = alt.Shape("method:N", title=legend, scale=alt.Scale(domain=methods, range=shapes))
     base = alt.Chart(data).encode(x=x, color=colour)
     layers = [base.mark_line(strokeWidth=1.2).encode(y=y)] if joined else []
     bars = base.transform_filter("isValid(datum.low)").transform_calculate(value="datum.low")

@@ -42,6 +42,10 @@ class Home:
         return self.path / "sweeps" / f"{name.replace(' ', '-')}-{sweep_id[:8]}"
 
     @property
+    def artifacts(self) -> Path:
+        return self.path / "mlflow-artifacts"
+
+    @property
     def tracking_uri(self) -> str:
         """MLFLOW_TRACKING_URI, with any path in it made absolute, or the database in the home."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")

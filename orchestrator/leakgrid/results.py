@@ -1,5 +1,6 @@
 """A sweep's results as tables, read from the ledger."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,7 @@ class Sweep:
 
 def find_sweep(name: str, home: Home) -> Sweep:
     """The sweep of this name that ran last."""
+    name = unicodedata.normalize("NFC", name)
     with open_ledger(home) as ledger:
         sweeps = ledger.latest_sweeps()
     if name not in sweeps:

@@ -107,3 +107,4 @@ def test_an_mlflow_outage_stops_no_training_and_is_caught_up(project):
     finally:
         server.process.send_signal(signal.SIGINT)
     assert server.finish().returncode == 0
+    assert len(list(project.folder.glob(".leakgrid/mlflow-artifacts/**/per_example.csv"))) == 2

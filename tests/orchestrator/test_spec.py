@@ -65,6 +65,10 @@ def test_specs_as_people_type_them_mean_the_same(read, form):
     assert read(SAME[form]).sweep_id == read(SPEC).sweep_id
 
 
+def test_an_accent_is_the_same_however_it_is_encoded(read):
+    assert read(SPEC.replace("trial", "e\u0301tude")).spec.name == "\u00e9tude"
+
+
 def test_a_mapping_may_hold_arrays_and_ranges(read, tmp_path):
     grid = {"n": np.array([100, 1000]), "epsilon": np.float64(8 / 255), "method": ("pgd",)}
     assert make_plan(AS_JSON | {"grid": grid}, Home(tmp_path)).sweep_id == read(SPEC).sweep_id

@@ -21,7 +21,8 @@ def serve_ui(home: Home, port: int) -> None:
         raise InputError(f"Can't listen on port {port} ({error.strerror}). Choose another with --port.") from None
 
     home.create()
-    child = Child("leakgrid.tracking.ui:serve", {"uri": uri, "port": port}, home.path / "logs" / f"ui-{port}.log")
+    arguments = {"uri": uri, "artifacts": home.artifacts, "port": port}
+    child = Child("leakgrid.tracking.ui:serve", arguments, home.path / "logs" / f"ui-{port}.log")
     try:
         child.start()
         with contextlib.suppress(KeyboardInterrupt):

@@ -1,6 +1,7 @@
 """A validated spec."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -15,6 +16,8 @@ from leakgrid_workers.training.config import TrainConfig
 
 
 def _name(value: Any) -> str:
+    if isinstance(value, str):
+        value = unicodedata.normalize("NFC", value)  # macOS often writes an accent as a mark of its own
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w .+=,()-]{0,59}", value):
         raise ValueError(
             "must be up to 60 letters, digits, spaces and . _ - + = , ( ), starting with a letter or a digit, "

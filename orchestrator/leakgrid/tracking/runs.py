@@ -34,10 +34,13 @@ class SweepRuns:
             client.log_batch(self._parent.run_id, params=spec)
 
         self._run_ids: dict[int, str] = {}
+        self._had_failed: set[str] = set()
         self.published: set[int] = set()
         for run in self._search(f"tags.`mlflow.parentRunId` = '{self._parent.run_id}'"):
             if position := run.data.tags.get("leakgrid.cell"):
                 self._run_ids[int(position)] = run.info.run_id
+                if "leakgrid.error" in run.data.tags:
+                    self._had_failed.add(run.info.run_id)
                 if run.info.status == "FINISHED":
                     self.published.add(int(position))
 
@@ -60,8 +63,11 @@ class SweepRuns:
             tags=[RunTag(name, value) for name, value in _cell_tags(cell).items()],
         )
         if cell.audit:
-            file = self._scratch / "per_example.csv"
-            examples_table(ledger, cell).to_csv(file, index=False)
+            if run_id in self._had_failed:
+                self._client.delete_tag(run_id, "leakgrid.error")
+            file, examples = self._scratch / "per_example.csv", examples_table(ledger, cell)
+            # The axes go last, since the UI's preview has room for only a few columns.
+            examples[[*examples.columns[len(cell.axes) :], *cell.axes]].to_csv(file, index=False)
             self._client.log_artifact(run_id, str(file))
         # Last, because FINISHED is what says that nothing is missing.
         self._client.set_terminated(run_id, "FINISHED" if cell.audit else "FAILED")
@@ -117,7 +123,6 @@ def _cell_tags(cell: CellRecord) -> dict[str, str]:
     if cell.facts["fil_kind"] != "marginal":
         notes.append("FIL is per unit of noise added to the weights. It is no guarantee for the model as trained.")
     return {
-        "leakgrid.error": "",
         "leakgrid.flags": " ".join(flags),
         "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit["environments"]})),
         "mlflow.note.content": "\n\n".join(notes),

@@ -10,6 +10,9 @@ from mlflow import MlflowClient
 
 from leakgrid.home import Home
 
+# Without this, the UI opens an experiment on its pages for language-model traces.
+_TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+
 
 def connect(uri: str) -> MlflowClient:
     if uri.startswith("sqlite:///"):
@@ -45,5 +48,5 @@ def experiment_id(client: MlflowClient, name: str, home: Home) -> str:
             return experiment.experiment_id
     # A server decides where artifacts go. Without one, MLflow would use the working directory.
     served = str(client.tracking_uri).startswith(("http", "databricks"))
-    location = None if served else (home.path / "mlflow-artifacts").as_uri()
-    return client.create_experiment(candidate, artifact_location=location)
+    location = None if served else home.artifacts.as_uri()
+    return client.create_experiment(candidate, artifact_location=location, tags=_TRAINING_VIEW)

@@ -3,6 +3,7 @@
 import http.client
 import subprocess
 import sys
+from pathlib import Path
 
 from leakgrid.engine.events import Notice
 from leakgrid.engine.processes import Link
@@ -10,10 +11,11 @@ from leakgrid.tracking.store import connect
 from leakgrid_workers.errors import LeakgridError
 
 
-def serve(link: Link, uri: str, port: int) -> None:
+def serve(link: Link, uri: str, artifacts: Path, port: int) -> None:
     connect(uri)
     # MLflow's default is several workers and some gigabytes.
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    options += ["--artifacts-destination", artifacts.as_uri()]  # else what clients upload would be temporary
     server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options])
     announced = False
     while not link.stopping.wait(0.3):
@@ -21,7 +23,8 @@ def serve(link: Link, uri: str, port: int) -> None:
             raise LeakgridError(f"The MLflow server ended with status {server.returncode}.")
         if not announced and _healthy(port):
             announced = True
-            link.send(Notice(f"MLflow UI: http://127.0.0.1:{port} (Ctrl-C stops it)"))
+            link.send(Notice(f"MLflow UI: http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"))
+            link.send(Notice("Ctrl-C stops it."))
 
 
 def _healthy(port: int) -> bool:
