@@ -1,6 +1,7 @@
 """Where leakgrid keeps what it stores, and where it looks for data."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,6 +22,8 @@ class Home:
         path = Path(home or os.environ.get("LEAKGRID_HOME") or ".leakgrid").expanduser().resolve()
         if path.exists() and not path.is_dir():
             raise InputError(f"The home {path} is not a folder.")
+        if re.search(r"\?|%[0-9a-fA-F]{2}", str(path)):
+            raise InputError(f"MLflow would read the ? or % in {path} as part of a URL. Choose another --home.")
         data_dir = data_dir or os.environ.get("LEAKGRID_DATA_DIR")
         return cls(path, Path(data_dir).expanduser().resolve() if data_dir else None)
 

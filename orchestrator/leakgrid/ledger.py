@@ -108,7 +108,10 @@ class Ledger:
         with self._db:
             self._db.execute(
                 "INSERT INTO sweeps VALUES (?, ?, ?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET state = excluded.state, last_run = excluded.last_run",
+                "ON CONFLICT (id) DO UPDATE SET state = excluded.state, last_run = excluded.last_run, "
+                # The attempt that finishes a sweep is the one that describes it.
+                "spec = iif(state = 'finished', spec, excluded.spec), "
+                "versions = iif(state = 'finished', versions, excluded.versions)",
                 (
                     sweep.id,
                     sweep.name,
@@ -119,7 +122,7 @@ class Ledger:
                 ),
             )
             self._db.executemany(
-                "INSERT INTO cells VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET error = NULL",
+                "INSERT INTO cells VALUES (?, ?, ?, ?, NULL) ON CONFLICT (sweep, position) DO UPDATE SET error = NULL",
                 ((sweep.id, position, key, json.dumps(body)) for position, (key, body) in enumerate(cells)),
             )
 

@@ -41,7 +41,8 @@ def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
 def theory_curves(cells: list[CellRecord], most: int = 200) -> pd.DataFrame:
     """Both r(n, ε) curves over the sweep's range of n, for each ε and setting that has theory."""
     sizes = [cell.axes["n"] for cell in cells]
-    n = np.geomspace(min(sizes), max(sizes), 80)
+    margin = 1.04 if min(sizes) == max(sizes) else 1  # a single n still gets a stroke of each curve
+    n = np.geomspace(min(sizes) / margin, max(sizes) * margin, 80)
     curves: dict[str, pd.DataFrame] = {}
     for cell in cells:
         axes = {axis: value for axis, value in cell.axes.items() if axis not in ("n", "method")}

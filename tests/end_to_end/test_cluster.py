@@ -50,6 +50,12 @@ def test_a_request_that_no_node_can_meet_is_refused(project, cluster):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA device")
+def test_a_gpu_that_was_demanded_is_never_swapped_for_the_cpu(project, cluster):
+    done = project.write(SPEC).call("run", "spec.yaml", "--set", "resources.gpus=1", status=2, **cluster)
+    assert "resources.gpus is 1, but torch can't use" in done.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no CUDA device")
 def test_gpu_tasks_ask_ray_for_their_share_and_torch_for_cuda(project, cluster):
     """The scheduler is told that the declared card works, so its tasks get as far as CUDA's own error."""
     script = """

@@ -30,6 +30,7 @@ def test_plan_needs_no_data_and_writes_nothing(project):
         (["run", "cifar10-small", "--data-dir", "nowhere"], "nowhere does not exist"),
         (["run", "cifar-small"], "Did you mean 'cifar10-small'?"),
         (["results", "nothing"], "no sweep named 'nothing'"),
+        (["demo", "--home", "my%20runs"], "Choose another --home"),
         (["ui"], "has no sweeps"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 from leakgrid import InputError, LeakgridError
 from leakgrid.home import Home
-from leakgrid.ledger import open_ledger
+from leakgrid.ledger import SweepRecord, open_ledger
 
 
 @pytest.fixture
@@ -39,6 +39,14 @@ def test_a_damaged_file_is_never_read_and_is_made_again(home):
         with pytest.raises(LeakgridError, match="damaged"):
             ledger.load("weights", "a")
         assert not ledger.keys("weights")
+
+
+def test_a_sweep_is_described_by_the_attempt_that_finished_it(home):
+    with open_ledger(home) as ledger:
+        for attempt, state in enumerate(["failed", "finished", "finished"]):
+            ledger.begin_sweep(SweepRecord("id", "name", {"attempt": attempt}, {}, "running"), [])
+            ledger.end_sweep("id", state)
+        assert ledger.sweep("id").spec == {"attempt": 1}
 
 
 def test_a_newer_format_is_refused_untouched(home):

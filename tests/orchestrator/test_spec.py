@@ -2,6 +2,7 @@ import json
 import textwrap
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from leakgrid import InputError
@@ -69,8 +70,9 @@ def test_an_accent_is_the_same_however_it_is_encoded(read):
     assert read(SPEC.replace("trial", "e\u0301tude")).spec.name == "\u00e9tude"
 
 
-def test_a_mapping_may_hold_arrays_and_ranges(read, tmp_path):
-    grid = {"n": np.array([100, 1000]), "epsilon": np.float64(8 / 255), "method": ("pgd",)}
+@pytest.mark.parametrize("sizes", [np.array([100, 1000]), pd.Series([100, 1000]), range(100, 1001, 900), {100, 1000}])
+def test_a_mapping_may_hold_any_collection(read, tmp_path, sizes):
+    grid = {"n": sizes, "epsilon": np.float64(8 / 255), "method": ("pgd",)}
     assert make_plan(AS_JSON | {"grid": grid}, Home(tmp_path)).sweep_id == read(SPEC).sweep_id
 
 

@@ -13,7 +13,7 @@ from leakgrid_workers.audit.intervals import estimate
 from leakgrid_workers.audit.roc import auc, tpr_at
 from leakgrid_workers.data.config import Digits, Gaussian
 from leakgrid_workers.data.loading import open_source
-from leakgrid_workers.models.config import LinearLoss, Mlp
+from leakgrid_workers.models.config import LinearLoss, Logistic, Mlp
 from leakgrid_workers.models.softmax import fit_softmax, log_odds
 from leakgrid_workers.signals import Signals
 
@@ -169,3 +169,23 @@ def test_descent_that_stops_short_is_flagged_and_gets_no_fil():
     assert "not_converged" in result.flags
     assert "fil_mean" not in result.metrics
     assert "fil_mean" in gaussian_audit(2, "standard", 0, 20).metrics
+
+
+def test_a_gap_that_descent_has_moved_is_flagged_though_most_weights_are_right():
+    short = gaussian_audit(20, "pgd", 0.5, 500, epochs=60)
+    assert short.metrics["distance_to_minimiser"] < 0.05
+    assert "not_converged" in short.flags
+    assert not gaussian_audit(20, "pgd", 0.5, 500).flags
+
+    leftover = gaussian_audit(2, "pgd", 4, 500)
+    assert leftover.flags == ["descent_bias"]
+    corrected = [leftover.metrics[f"loss_gap_{end}"] - leftover.metrics["descent_bias"] for end in ("low", "high")]
+    assert np.mean(corrected) == pytest.approx(0.0035, abs=corrected[1] - corrected[0])
+
+
+def test_an_undefined_fil_is_empty_and_costs_the_cell_nothing_else():
+    job = job_for(Digits(classes=[3, 8]), Logistic(), 1, "pgd", 0.25)  # some pixel is exactly ε
+    result = audit(Signals.join([signals_of(replace(job, first=repeat)) for repeat in range(6)]), 6, ATTACKS)
+    assert "no_fil_undefined" in result.flags
+    assert "fil_mean" not in result.metrics
+    assert "membership_accuracy" in result.metrics

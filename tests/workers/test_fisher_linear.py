@@ -130,6 +130,7 @@ X, Y = problem(5)
         ({"model": "least_squares", "adv_epsilon": 0.1}, InputError, "adv_epsilon"),
         ({"X": np.hstack([X, X]), "l2": 0, "model": "least_squares"}, NumericalError, "singular"),
         ({"X": (2 * Y - 1)[:, None] * abs(X), "l2": 0}, NumericalError, "separable"),
+        ({"X": np.column_stack([X[:, 0], Y * (np.arange(30) < 6)]), "l2": 0}, NumericalError, "separable"),
     ],
 )
 def test_gives_a_cause_and_never_a_number(change, error, cause):

@@ -178,6 +178,21 @@ def test_a_model_that_the_adversary_zeroes_is_marked_as_collapsed():
     assert signals.others["correct"].mean() == 0.5
 
 
+def test_batch_norm_holds_the_final_weights_statistics_however_few_the_steps():
+    outcome = execute(job_for(Digits(), SmallCnn(), 40, epochs=2), DIGITS)
+    weights = {name: torch.tensor(value) for name, value in unpack(outcome.weights).items()}
+    x = (torch.tensor(DIGITS.draw(0, 40, 0).stored[:40]) / 16 - 0.3) / 0.4
+    maps = functional.conv2d(x, weights["body.0.weight"], stride=2, padding=1)
+    torch.testing.assert_close(weights["body.1.running_mean"], maps.mean((0, 2, 3)))
+    torch.testing.assert_close(weights["body.1.running_var"], maps.var((0, 2, 3)))
+
+
+@pytest.mark.parametrize(("data", "model"), [(Digits(), SmallCnn()), (Gaussian(), Mlp()), (Digits(), Logistic())])
+def test_a_single_row_can_be_trained_on(data, model):
+    signals = signals_of(job_for(data, model, 1, "pgd", 0.1, epochs=2, augment=True))
+    assert signals.members["fil"].shape == (1, 1)
+
+
 def test_divergence_is_an_error_with_a_remedy():
     with pytest.raises(NumericalError, match=r"diverged.*train\.lr"):
         execute(job_for(Digits(), Mlp(), 100, lr=1e9), DIGITS)

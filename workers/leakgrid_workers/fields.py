@@ -38,14 +38,14 @@ def _whole(value: Any) -> int:
         raise ValueError(f"must be a whole number, not {brief(value)}")
     if isinstance(value, str) and "/" not in value and abs(number) > 2**53:
         return int(Decimal(value.replace("−", "-")))  # a float would round a long seed
-    return value if isinstance(value, int) else int(number)
+    return int(value if isinstance(value, int | np.integer) else number)
 
 
 def as_list(value: Any) -> list[Any]:
     """Let a single value stand for a list of one."""
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "__array__"):
         return np.atleast_1d(value).tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    return list(value) if isinstance(value, list | tuple | range | set) else [value]
 
 
 def brief(value: Any) -> str:

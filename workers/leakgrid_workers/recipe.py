@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import SerializeAsAny
 
-from leakgrid_workers.data.config import DataConfig, Gaussian
+from leakgrid_workers.data.config import DataConfig, Gaussian, Images
 from leakgrid_workers.fields import Config
 from leakgrid_workers.models.config import LinearLoss, Logistic, ModelConfig, Network
 from leakgrid_workers.models.linear_loss import CLOSED_FORMS
@@ -103,6 +103,8 @@ def _linear_loss_descent(data: DataConfig, model: ModelConfig, train: TrainConfi
 
 def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:
     given = train.model_dump(include=set(Descent.model_fields), exclude_none=True)
+    if not isinstance(data, Images):
+        given.pop("augment", None)
     if isinstance(model, Network):
         defaults = Descent(
             epochs=model.DEFAULT_EPOCHS,

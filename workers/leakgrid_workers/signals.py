@@ -30,7 +30,8 @@ class Signals:
 
     `members` and `others` (the non-members) have a second axis over examples, and hold `example_id`,
     `label`, `loss`, `margin` (the log-odds φ, or y⟨θ, x⟩) and `correct`, with `logits` where there are any.
-    Members add `fil` and `fil_features`, and non-members `robust_correct`. `models` holds diagnostics.
+    Members add `fil` and `fil_features`, NaN where undefined, and non-members `robust_correct`.
+    `models` holds diagnostics.
     """
 
     members: Arrays
@@ -40,7 +41,7 @@ class Signals:
     @classmethod
     def split(cls, n: int, shared: Arrays, members: Arrays, others: Arrays, models: Arrays) -> Self:
         """Build from `shared`, which covers the n members and then the non-members."""
-        for name, values in (shared | members | others).items():
+        for name, values in (shared | others).items():
             if not np.isfinite(values).all():
                 raise NumericalError(f"The model's {name} is NaN or infinite on some rows. Lower train.lr.")
         return cls(

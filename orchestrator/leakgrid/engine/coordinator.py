@@ -111,11 +111,12 @@ def _sole_runner(sweep: Sweep, home: Home) -> Iterator[None]:
 
 def _begin(ledger: Ledger, plan: Plan) -> None:
     # A cell whose files were deleted is made again whole, so that its row and its examples always agree.
-    audited, signals = ledger.audit_keys(), ledger.keys("signals")
+    audited, signals, weights = ledger.audit_keys(), ledger.keys("signals"), ledger.keys("weights")
     ledger.drop_audits(
         cell.audit_key
         for cell in plan.cells
-        if cell.audit_key in audited and any(unit.signals_key not in signals for unit in cell.units())
+        if cell.audit_key in audited
+        and any(unit.signals_key not in signals or unit.weights_key not in weights for unit in cell.units())
     )
     versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}}
     record = SweepRecord(plan.sweep_id, plan.spec.name, describe.resolved_spec(plan), versions, "running")

@@ -18,7 +18,7 @@ class Display:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False)
         self._quiet = quiet
-        self._live = not quiet and (self._console.is_interactive or self._console.is_jupyter)
+        self._live = not quiet and self._console.is_interactive
         self._bar = bars.Progress(
             bars.SpinnerColumn(),
             bars.BarColumn(bar_width=15),

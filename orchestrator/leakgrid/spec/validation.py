@@ -141,9 +141,9 @@ def _check_together(
         for audit in configs["audit"]:
             _check_radius(document, where("audit", "epsilon"), audit.epsilon or 0)
 
-    for data in configs["data"]:
-        if document.saturated:
-            return
+    for checked, data in enumerate(configs["data"]):
+        if document.problems and checked >= 3:
+            return  # opening data takes time, and the user has enough to go on
         limit = open_source(data).max_n
         for index in [index for index, n in enumerate(sizes) if n > limit][:3]:
             why = "some rows must be left as non-members" if isinstance(data, Images) else "n × d is limited"

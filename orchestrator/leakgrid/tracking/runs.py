@@ -30,8 +30,11 @@ class SweepRuns:
         self._complete = self._parent.status == "FINISHED"
         if not self._complete:
             client.update_run(self._parent.run_id, status="RUNNING")
-            spec = [Param(name, _text(value)) for name, value in _flatten(sweep.spec)]
-            client.log_batch(self._parent.run_id, params=spec)
+            # Params can never change, so those that may differ between attempts are left to spec.yaml.
+            skipped = {"resources.gpus", "resources.workers", *(found[0].data.params if found else ())}
+            spec = [Param(name, _text(value)) for name, value in _flatten(sweep.spec) if name not in skipped]
+            versions = [RunTag(f"leakgrid.version.{name}", version) for name, version in sweep.versions.items()]
+            client.log_batch(self._parent.run_id, params=spec, tags=versions)
 
         self._run_ids: dict[int, str] = {}
         self._had_failed: set[str] = set()
@@ -82,8 +85,7 @@ class SweepRuns:
         self._client.set_terminated(self._parent.run_id, _END_STATES.get(state, "KILLED"))
 
     def _create_parent(self) -> Any:
-        versions = {f"leakgrid.version.{name}": version for name, version in self._sweep.versions.items()}
-        tags = {**self._tags, "leakgrid.role": "sweep", **versions}
+        tags = {**self._tags, "leakgrid.role": "sweep"}
         name = f"{self._sweep.name} {self._sweep.id[:8]}"
         return self._client.create_run(self._experiment, tags=tags, run_name=name).info
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgrid_workers.audit.flags import CONVERGED_WITHIN, UNDERFITTED_BELOW
+from leakgrid_workers.audit.flags import CONVERGED_WITHIN, LARGEST_BIAS_SHARE, UNDERFITTED_BELOW
 from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
 from leakgrid_workers.audit.measures import (
     LOW_RATES,
@@ -39,9 +39,10 @@ def audit(
     """Audit the first `repeats` models. Without a `shadow_batch`, repeats 2k and 2k + 1 shadow each other."""
     targets = models.take(slice(repeats))
     metrics = _diagnostics(targets)
-    flags = []
-    if metrics.get("distance_to_minimiser", 0) > CONVERGED_WITHIN:
-        flags.append("not_converged")
+    flags = _descent_flags(targets, metrics)
+    if not np.isfinite(targets.members.get("fil", 0)).all():
+        flags.append("no_fil_undefined")
+    if {"not_converged", "no_fil_undefined"} & set(flags):
         kept = {name: values for name, values in targets.members.items() if not name.startswith("fil")}
         targets = Signals(kept, targets.others, targets.models)
 
@@ -75,6 +76,20 @@ def audit(
 def _diagnostics(targets: Signals) -> dict[str, float]:
     known = {name: values[~np.isnan(values)] for name, values in targets.models.items()}
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
+
+
+def _descent_flags(targets: Signals, diagnostics: dict[str, float]) -> list[str]:
+    """Whether descent on the Gaussian model ended near enough to the minimiser for theory and FIL to apply."""
+    if "descent_bias" not in diagnostics:
+        return []
+    gap = estimate(targets.others["loss"].mean(axis=1) - targets.members["loss"].mean(axis=1), paired=False)
+    bias, interval = abs(diagnostics["descent_bias"]), gap.interval()
+    visible = interval is not None and bias > interval[1] - gap.mean
+    # The few weights near the threshold decide the gap and the FIL, and a mean distance can hide them.
+    dominant = visible and bias > LARGEST_BIAS_SHARE * abs(gap.mean) and "fil" in targets.members
+    if dominant or diagnostics["distance_to_minimiser"] > CONVERGED_WITHIN:
+        return ["not_converged"]
+    return ["descent_bias"] if visible else []
 
 
 def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 UNDERFITTED_BELOW = 0.8
 CONVERGED_WITHIN = 0.05
+LARGEST_BIAS_SHARE = 0.2
 
 FLAGS = {
     "collapsed": "Some or all models predict one class for every input. They leak little because they are useless.",
@@ -10,6 +11,7 @@ FLAGS = {
         "Descent stopped far from the minimiser, so the theory curves don't describe this model and marginal "
         "FIL is left empty. Raise train.epochs or train.lr."
     ),
+    "descent_bias": "The gap differs from the minimiser's by more than its interval. More train.epochs shrink that.",
     "shadow_overlap": "The data are too few for a model and its shadow to use disjoint rows.",
     "few_repeats": "Some intervals are empty: they need two independent units, which takes up to 3 repeats.",
     "no_fil_single_row": "Marginal FIL treats the other rows as noise, and at n = 1 there are none.",
@@ -17,5 +19,6 @@ FLAGS = {
         "With ε above μ, descent leaves tiny weights that leak although the minimiser's are zero. "
         "Marginal FIL describes the minimiser, so it is left empty."
     ),
+    "no_fil_undefined": "In some repeat the weights have no derivative in the data, so FIL is left empty.",
     "no_fil_too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
 }

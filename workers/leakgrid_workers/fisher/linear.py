@@ -29,9 +29,14 @@ def least_squares_eta(x: Array, y: Array, w: Array, l2: float, private: Array) -
     return _eta(x, x, w, x @ w - y, np.ones(len(x)), l2, private)
 
 
+def at_kink(x: Array, y: Array, w: Array, radii: Array) -> bool:
+    """Whether a zero weight is on the point of turning on, so that w has no derivative in the data."""
+    return kkt_slack(x, y, w, radii) < 1e-9
+
+
 def logistic_eta(x: Array, y: Array, w: Array, l2: float, private: Array, radii: Array) -> Eta:
     """On the support of w, robust logistic regression is the ordinary one on shifted rows."""
-    if kkt_slack(x, y, w, radii) < 1e-9:
+    if at_kink(x, y, w, radii):
         raise NumericalError("A weight is about to leave zero, where FIL is undefined. Change ε slightly.")
     active = (w != 0) | (radii == 0)
     if not active.any():

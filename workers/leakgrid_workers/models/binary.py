@@ -122,7 +122,8 @@ def _newton(signed: Array, l2: float, w: Array) -> Array:
         gradient = ridge * w - expit(-margins) @ signed
         step = _solve(hessian(signed, expit(margins) * expit(-margins), l2), gradient)
         value, decrease = objective(w), gradient @ step
-        if decrease <= 1e-18 * value:
+        # Judged by the margins: where some rows are separable, the objective settles while w grows for ever.
+        if np.abs(signed @ step).max() <= 1e-8:
             return w - step
         size = 1.0
         # Near the optimum the objective's change is lost to rounding, and a full step is safe.

@@ -42,9 +42,10 @@ def _small_cnn(config: SmallCnn, data: DataConfig) -> nn.Module:
     channels, height, width = data.input_shape
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([channels, *config.CHANNELS]):
-        convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
         height, width = (height + 1) // 2, (width + 1) // 2
+        # On a map of one pixel, a batch of one row would have no variance to normalise by.
+        norm = [nn.BatchNorm2d(outputs)] if height * width > 1 else []
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=not norm), *norm, nn.ReLU()]
     dense = nn.Linear(config.CHANNELS[-1] * height * width, config.feature_count(data))
     return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from leakgrid_workers.arrays import Array, Arrays
-from leakgrid_workers.fisher.linear import logistic_eta
+from leakgrid_workers.fisher.linear import Eta, at_kink, logistic_eta
 from leakgrid_workers.fisher.softmax import with_constant
 from leakgrid_workers.models.binary import fit_logistic, kkt_slack
 from leakgrid_workers.models.config import Logistic
@@ -22,7 +22,10 @@ def score(work: Work, weights: Arrays, scoring: Scoring) -> Signals:
     n, w, radii = work.recipe.n, weights["w"], work.recipe.epsilon * features
     scores = x @ w
     worst = ((2 * y - 1) * scores)[n:] - scoring.epsilon * np.abs(w[features]).sum()
-    eta = logistic_eta(x[:n], y[:n], w, l2, features, radii)
+    if at_kink(x[:n], y[:n], w, radii):
+        eta = Eta(np.full(n, np.nan), np.full(n, np.nan))
+    else:
+        eta = logistic_eta(x[:n], y[:n], w, l2, features, radii)
     diagnostics = {}
     if radii.any():
         diagnostics = {

@@ -48,8 +48,10 @@ def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     worst = margins[:, n:] - scoring.epsilon * np.abs(theta).sum(axis=1, keepdims=True)
     models = {"collapsed_share": (~theta.any(axis=1)).astype(float), "shadow_overlap": np.zeros(len(theta))}
     if recipe.descent:
-        minimiser = robust_exact(z[:, :n].mean(axis=1), recipe.epsilon, gamma)
-        models["distance_to_minimiser"] = np.abs(theta - minimiser).mean(axis=1) / gamma
+        u = z[:, :n].mean(axis=1)
+        error = theta - robust_exact(u, recipe.epsilon, gamma)
+        models["distance_to_minimiser"] = np.abs(error).mean(axis=1) / gamma
+        models["descent_bias"] = (error * (u - recipe.data.mu)).sum(axis=1)
     fil = {}
     if not fil_obstacle(recipe):
         estimator = recipe.closed_form or "robust_exact"

@@ -1,5 +1,6 @@
 """Minibatch SGD on a classifier."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from leakgrid_workers.arrays import Arrays
 from leakgrid_workers.data.config import Images
@@ -38,6 +40,8 @@ def fit(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Arrays
             continue  # reading the loss would make the host wait for a GPU
         if not math.isfinite(running_loss):
             raise NumericalError(f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr.")
+        if epoch == recipe.descent.epochs:
+            _settle_batch_norm(model, data, recipe, repeat)
         curves["epoch"].append(float(epoch))
         curves["running_loss"].append(float(running_loss))
         count = min(data.n, CURVE_ROWS)
@@ -51,27 +55,46 @@ def epochs(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Ite
     """Train one epoch per item. Yields the mean loss on the batches as they were trained on."""
     descent = recipe.descent
     assert descent is not None
-    attacker = training_attacker(recipe, repeat)
-    rng = recipe.generator(Stream.BATCHES, repeat)
-    mirror = isinstance(recipe.data, Images) and recipe.data.MIRRORED
+    batches = _Batches(data, recipe, repeat)
     optimiser = torch.optim.SGD(
         model.parameters(), descent.lr, momentum=descent.momentum, weight_decay=descent.weight_decay
     )
-    # Batches are of nearly equal size: a last batch of a row or two would take a wild step.
-    steps = math.ceil(data.n / descent.batch_size)
     model.train()
-    for rates in descent.rates(steps).reshape(descent.epochs, steps):
-        order = torch.from_numpy(rng.permutation(data.n)).to(data.y.device)
+    for rates in descent.rates(batches.count).reshape(descent.epochs, batches.count):
         total = torch.zeros((), device=data.y.device)
-        for rate, batch in zip(rates, order.tensor_split(steps), strict=True):
-            stored, y = data.stored[batch], data.y[batch]
-            x = data.inputs(augment(stored, rng, mirror) if descent.augment else stored)
-            if attacker:
-                x = attacker.perturb(model, x, y)
+        for rate, (x, y) in zip(rates, batches.against(model), strict=True):
             loss = functional.cross_entropy(model(x), y)
             optimiser.param_groups[0]["lr"] = float(rate)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            total += loss.detach() * len(batch)
+            total += loss.detach() * len(y)
         yield total / data.n
+
+
+def _settle_batch_norm(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> None:
+    """Measure BatchNorm's statistics afresh, at the final weights, on the kind of batches trained on.
+
+    Running averages lag, and small n means few steps, so they would bias every result by an amount that depends on n.
+    """
+    update_bn(_Batches(data, recipe, repeat).against(copy.deepcopy(model)), model)
+
+
+class _Batches:
+    def __init__(self, data: Resident, recipe: Recipe, repeat: int) -> None:
+        assert recipe.descent is not None
+        self._data, self._augment = data, recipe.descent.augment
+        self._mirror = isinstance(recipe.data, Images) and recipe.data.MIRRORED
+        self._attacker = training_attacker(recipe, repeat)
+        self._rng = recipe.generator(Stream.BATCHES, repeat)
+        self.count = math.ceil(data.n / recipe.descent.batch_size)
+
+    def against(self, model: nn.Module) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch, with any adversarial examples crafted on `model` as it is at that batch."""
+        data = self._data
+        order = torch.from_numpy(self._rng.permutation(data.n)).to(data.y.device)
+        # Of nearly equal size: a last batch of a row or two would take a wild step.
+        for batch in order.tensor_split(self.count):
+            stored, y = data.stored[batch], data.y[batch]
+            x = data.inputs(augment(stored, self._rng, self._mirror) if self._augment else stored)
+            yield (self._attacker.perturb(model, x, y) if self._attacker else x), y
