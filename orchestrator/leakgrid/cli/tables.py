@@ -94,7 +94,10 @@ def _number(value: Any, form: str = "g") -> str:
 
 
 def _with_interval(row: dict[Any, Any], name: str, digits: int) -> str:
-    text = _number(row[name], f"z.{digits}f")
-    if pd.isna(row[f"{name}_low"]):
-        return text
-    return f"{text}±{max(row[name] - row[f'{name}_low'], row[f'{name}_high'] - row[name]):.{digits}f}"
+    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+    if pd.isna(low):
+        return _number(value, f"z.{digits}f")
+    reach = max(value - low, high - value)
+    while 0 < reach < 10**-digits and digits < 6:  # ±0.00 would read as certainty
+        digits += 1
+    return f"{value:z.{digits}f}±{reach:.{digits}f}"
