@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from leakgrid import loopback
 os.environ.update(loopback.QUIET | loopback.SINGLE_NODE)
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "LEAKGRID_HOME", "LEAKGRID_DATA_DIR"):
     os.environ.pop(name, None)
+
+# Started as a background job, pytest would pass an ignored SIGINT on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 from helpers import Project
+from leakgrid.home import Home
+from leakgrid.results import find_sweep
 from leakgrid_theory import loss_gap
 
 SPEC = {
@@ -28,10 +30,10 @@ def swept(tmp_path_factory):
     running = project.start("run", "spec.yaml")
     running.until(lambda: (project.folder / ".leakgrid" / "mlflow.db").exists())
     early = running.until(lambda: [run for run in project.runs("theory", "cell") if run.info.status == "FINISHED"])
-    cached_by_then = project.plan()
+    by_then = find_sweep("theory", Home(project.folder / ".leakgrid")).results()
     done = running.finish()
     assert done.returncode == 0, done.stderr
-    return project, early, cached_by_then, done
+    return project, early, by_then, done
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +71,9 @@ def test_fil_is_empty_exactly_where_it_does_not_apply(cells):
 
 
 def test_runs_appear_while_the_sweep_is_going(swept):
-    _, early, plan, done = swept
+    _, early, by_then, done = swept
     assert 0 < len(early) < 105
-    assert plan["cached_models"] < plan["models"]
+    assert "pending" in set(by_then["status"])
     assert " left" in done.stderr
 
 
