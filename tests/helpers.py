@@ -84,7 +84,7 @@ class Running:
 
     def finish(self):
         wait_for(lambda: self.look() or self.process.poll() is not None, seconds=600)
-        assert not self.survivors()
+        assert not [process for process in self.seen if process.is_running()]  # zombies count too
         return subprocess.CompletedProcess([], self.process.returncode, self.out.read_text(), self.err.read_text())
 
 

@@ -4,6 +4,7 @@ import contextlib
 import signal
 import socket
 import sqlite3
+from pathlib import Path
 
 import psutil
 
@@ -71,8 +72,10 @@ def test_ctrl_c_a_killed_command_and_a_killed_worker_lose_nothing(project):
 
     running = project.start("run", "spec.yaml")
     running.until(lambda: stored(project) > kept)
+    scratch = [Path(child.cwd()) for child in running.process.children()]
     running.process.kill()
     wait_for(lambda: not running.survivors())
+    assert not any(folder.exists() for folder in scratch)
     assert [run.info.status for run in project.runs("faults", "sweep")] == ["KILLED"]
     cached = project.plan()["cached_models"]
     assert 0 < cached < MODELS

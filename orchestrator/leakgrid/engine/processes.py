@@ -5,8 +5,11 @@ end that session if the other dies, so only processes that leakgrid started are 
 """
 
 import contextlib
+import ctypes
 import importlib
+import math
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -26,6 +29,7 @@ from leakgrid.engine.events import Ended, Event
 from leakgrid_workers.errors import LeakgridError
 
 GRACE_SECONDS = 8
+_PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_SCRATCH_ROOT = 17  # Ray's sockets go below the scratch folder, and their paths hold 107 bytes
 
 
@@ -89,7 +93,7 @@ class Child:
         try:
             self.ask_to_stop()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(GRACE_SECONDS)
+                self._process.wait(GRACE_SECONDS + 3)
         finally:
             _end_session(self._process.pid)
             self._process.wait()
@@ -97,13 +101,41 @@ class Child:
 
 
 def serve(descriptor: int) -> None:
-    """The child's side."""
+    """The child's side. It forks to do the work, because Ray exits a driver abruptly when its node dies."""
     os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
-    link = Link(threading.Event(), Path.cwd(), connection)
+    if sys.platform == "linux":
+        # Adopt orphaned descendants, to reap them: in a container, nothing else may.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    scratch, worker = Path.cwd(), os.fork()
+    if not worker:
+        try:
+            _work(Connection(descriptor), scratch)
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)  # the libraries' exit hooks are slow, and the session is about to end anyway
+
+    _await_end(worker, descriptor)
+    _end_session(os.getpid())
+    deadline = time.monotonic() + 1  # a killed process can be reaped only once its last thread is gone
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.01)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _work(connection: Connection, scratch: Path) -> None:
+    link = Link(threading.Event(), scratch, connection)
+
+    def watch_parent() -> None:
+        """The parent closes its end to say stop, which looks the same as its death."""
+        connection.poll(None)
+        link.stopping.set()
+
     try:
         target, arguments = connection.recv()
-        threading.Thread(target=_watch_parent, args=(connection, link), daemon=True).start()
+        threading.Thread(target=watch_parent, daemon=True).start()
         module, _, function = target.partition(":")
         getattr(importlib.import_module(module), function)(link, **arguments)
         link.send(Ended())
@@ -112,25 +144,16 @@ def serve(descriptor: int) -> None:
     except Exception as error:
         traceback.print_exc()
         link.send(Ended(LeakgridError(f"{type(error).__name__}: {error}")))
-    finally:
-        _leave(link)
 
 
-def _watch_parent(connection: Connection, link: Link) -> None:
-    """The parent closes its end to say stop, which looks the same as its death."""
-    with contextlib.suppress(EOFError, OSError):
-        connection.recv()
-    link.stopping.set()
-    time.sleep(GRACE_SECONDS - 1)
-    _leave(link)
-
-
-def _leave(link: Link) -> None:
-    _end_session(os.getpid())
-    shutil.rmtree(link.scratch, ignore_errors=True)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # the libraries' exit hooks would wait for processes that are gone
+def _await_end(worker: int, descriptor: int) -> None:
+    """Wait until the worker exits, or has had its grace since the parent hung up."""
+    hang_up, deadline = select.poll(), math.inf
+    hang_up.register(descriptor, select.POLLHUP)
+    while time.monotonic() < deadline and os.waitpid(-1, os.WNOHANG)[0] != worker:
+        if hang_up.poll(0):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        time.sleep(0.05)
 
 
 def _end_session(session: int) -> None:
