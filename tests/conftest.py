@@ -28,12 +28,12 @@ def folder_from(variable, holds):
 
 @pytest.fixture(scope="session")
 def reference():
-    return folder_from("LEAKGRID_TEST_REFERENCE", "loss_gap.csv and fisher/")
+    return folder_from("LEAKGRID_TEST_REFERENCE", "loss_gap.csv, membership.json and fisher/")
 
 
 @pytest.fixture(scope="session")
 def real_data():
-    return folder_from("LEAKGRID_TEST_DATA", "cifar10/train.npz and cifar10/test.npz")
+    return folder_from("LEAKGRID_TEST_DATA", "cifar10, cifar100 and mnist")
 
 
 @pytest.fixture

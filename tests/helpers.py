@@ -1,9 +1,11 @@
 """Builders, and a way to run the command that also checks what it leaves behind."""
 
 import contextlib
+import gzip
 import io
 import json
 import os
+import struct
 import subprocess
 import sys
 import time
@@ -14,10 +16,17 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from leakgrid_workers.arrays import unpack
+from leakgrid.engine.auditing import audit_cell
+from leakgrid.engine.coordinator import _begin
+from leakgrid.home import Home
+from leakgrid.ledger import open_ledger
+from leakgrid.plan import make_plan
+from leakgrid.results import Sweep
+from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.data.loading import open_source
-from leakgrid_workers.jobs import Job, execute
+from leakgrid_workers.errors import NumericalError
+from leakgrid_workers.jobs import Job, Outcome, execute
 from leakgrid_workers.recipe import resolve
 from leakgrid_workers.signals import Signals
 from leakgrid_workers.training.config import TrainConfig
@@ -35,13 +44,65 @@ def signals_of(job):
     return Signals.unflatten(unpack(execute(job, open_source(job.recipe.data, [])).signals))
 
 
-def write_cifar(folder, train=60, test=20, seed=0):
-    """Random pixels in CIFAR-10's layout."""
+def from_losses(members, others, ids=None, overlap=0.0):
+    losses = np.hstack([members, others]).astype(float)
+    ids = np.arange(losses.size).reshape(losses.shape) if ids is None else ids
+    shared = {"loss": losses, "margin": -losses, "correct": losses < np.log(2), "example_id": ids}
+    shared["label"] = np.zeros_like(ids)
+    models = {"collapsed_share": np.zeros(len(losses)), "shadow_overlap": np.full(len(losses), overlap)}
+    return Signals.split(np.shape(members)[1], shared, {}, {"robust_correct": np.zeros_like(others)}, models)
+
+
+def run_in_process(spec, folder, signals_for=None):
+    """A whole sweep with no Ray or MLflow, for tests of what is read from the ledger.
+
+    `signals_for(cell, job)` stands in for training, where a test needs models that behave in a chosen way.
+    """
+    home = Home.locate(folder)
+    plan = make_plan(spec, home)
+    with open_ledger(home, create=True) as ledger:
+        _begin(ledger, plan)
+        for position, cell in enumerate(plan.cells):
+            source = plan.sources[cell.variant.data]
+            try:
+                for unit in cell.units():
+                    if unit.signals_key in ledger.keys("signals"):
+                        continue
+                    if signals_for:
+                        made = Outcome(
+                            pack(signals_for(cell, unit.job).flatten()), pack({}), pack({}), {"device": "cpu"}
+                        )
+                    else:
+                        made = execute(unit.job, source)
+                    blobs = {(kind, unit.weights_key): getattr(made, kind) for kind in ("weights", "curves")}
+                    ledger.save(blobs | {("signals", unit.signals_key): made.signals}, made.environment)
+            except NumericalError as error:
+                ledger.fail_cell(plan.sweep_id, position, str(error))
+                continue
+            body, details = audit_cell(ledger, cell, source)
+            ledger.save({("details", cell.audit_key): details}, {})
+            ledger.save_audit(cell.audit_key, body)
+    return Sweep(plan.spec.name, plan.sweep_id, home)
+
+
+def write_cifar(folder, train=60, test=20, seed=0, classes=10):
+    """Random pixels in CIFAR's layout."""
     rng = np.random.default_rng(seed)
-    (folder / "cifar10").mkdir(parents=True, exist_ok=True)
+    (folder / f"cifar{classes}").mkdir(parents=True, exist_ok=True)
     for name, count in {"train": train, "test": test}.items():
         x = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
-        np.savez(folder / "cifar10" / f"{name}.npz", x=x, y=np.arange(count) % 10)
+        np.savez(folder / f"cifar{classes}" / f"{name}.npz", x=x, y=np.arange(count) % classes)
+
+
+def write_mnist(folder, suffix=".gz", zipped=True):
+    """The same 20 random images as both parts, in MNIST's IDX files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    x, y = np.random.default_rng(0).integers(256, size=(20, 28, 28), dtype=np.uint8), np.arange(20, dtype=np.uint8) % 10
+    for part in ("train", "t10k"):
+        for name, array in (("images-idx3", x), ("labels-idx1", y)):
+            content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+            (folder / f"{part}-{name}-ubyte{suffix}").write_bytes(gzip.compress(content) if zipped else content)
+    return x, y
 
 
 def wait_for(condition, seconds=180):

@@ -1,4 +1,4 @@
-"""A sweep's summary figures."""
+"""Figures of one metric against n."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import altair as alt
 import pandas as pd
 
-from leakgrid_dashboards.panels import STYLES, arrange, matching, measured, size_axis, split
+from leakgrid_dashboards.contents import matching, split
+from leakgrid_dashboards.labels import metric_title, radius
+from leakgrid_dashboards.panels import BARS, STYLES, arrange, baseline, hollow_note, measured, size_axis
 
-_BARS = "Bars are 95% intervals."
-_HOLLOW = "Hollow points are underfitted or collapsed models, which may leak little only because they are weak."
-_FIL_REMARKS = {
+FIL_REMARKS = {
     "exact": "Exact FIL is per unit of noise, and no guarantee for a model released without it.",
     "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
     "proxy": "Proxy FIL ranks one model's examples. It doesn't say which model leaks more.",
@@ -37,24 +37,42 @@ _METRICS = {
         "The dashed line is guessing.",
         baseline=0.5,
     ),
+    "mia_malt_mean_accuracy": _Metric(
+        "Membership accuracy with the mean threshold",
+        "membership accuracy (MALT, mean)",
+        "The dashed line is guessing.",
+        baseline=0.5,
+    ),
+    "membership_auc": _Metric(
+        "How often a member has the lower loss", "membership AUC (loss)", "The dashed line is guessing.", baseline=0.5
+    ),
     "loss_gap": _Metric("Loss gap", "test loss − train loss", baseline=0),
     "test_accuracy": _Metric("Accuracy on non-members", "test accuracy"),
     "robust_accuracy": _Metric("Accuracy on non-members under attack", "robust accuracy"),
     "fil_mean": _Metric("Fisher information loss", "mean η over members", baseline=0),
+    "fil_attack_correlation": _Metric("Does FIL predict exposure?", "rank correlation of η with the score", baseline=0),
 }
 
 
 def sweep_figures(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> dict[str, alt.ConcatChart]:
     """`axes` names the grid's axes beyond n, ε and method. `curves` is empty where no theory applies."""
-    figures = {name: metric_figure(results, axes, name) for name in _METRICS if results[name].notna().any()}
+    present = [name for name in _METRICS if name in results and results[name].notna().any()]
+    figures = {name: metric_figure(results, axes, name, _METRICS[name]) for name in present}
     predicted = results.dropna(subset=["theory_loss_gap", "loss_gap"])
     if len(predicted) and len(curves):
         figures["theory_overlay"] = theory_figure(predicted, axes, curves)
     return figures
 
 
-def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.ConcatChart:
-    metric, results = _METRICS[name], results.dropna(subset=[name])
+def comparison_figure(comparison: pd.DataFrame, axes: Sequence[str], name: str) -> alt.ConcatChart:
+    """`comparison` has the rows of the metric `name`."""
+    remark = "Unlike the verdicts, they are not corrected."
+    metric = _Metric("Each method minus standard training", f"difference in {metric_title(name)}", remark, baseline=0)
+    return metric_figure(comparison, axes, "difference", metric)
+
+
+def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, metric: _Metric) -> alt.ConcatChart:
+    results = results.dropna(subset=[name])
     x, methods = size_axis(list(results["n"])), list(results["method"].unique())
     y = alt.Y("value:Q", title=metric.axis, scale=alt.Scale(zero=False, padding=10, nice=False))
     panels, total = split(results, axes)
@@ -62,17 +80,17 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str) -> alt.
     for panel in panels:
         layers = measured(panel, name, y, x, methods, joined=True)
         if metric.baseline is not None:
-            line = alt.Chart(pd.DataFrame({"value": [metric.baseline]}))
-            layers.insert(0, line.mark_rule(color="#999999", strokeDash=[4, 3]).encode(y=y))
+            layers.insert(0, baseline(metric.baseline, y=y))
         charts.append(alt.layer(*layers, title=alt.Title(panel.title or "", fontSize=12)))
 
     remark = metric.remark
     if name == "robust_accuracy":
-        remark = f"Attacked at ε = {' or '.join(f'{value:.4g}' for value in results['eval_epsilon'].unique()[:5])}."
+        remark = f"Attacked at ε = {' or '.join(radius(value) for value in results['eval_epsilon'].unique()[:5])}."
     if name == "fil_mean":
-        remark = " ".join(_FIL_REMARKS[kind] for kind in results["fil_kind"].unique())
-    has_weak = results["flags"].str.contains("collapsed|underfitted", na=False).any()
-    return arrange(charts, total, metric.title, [f"{_BARS} {remark}", *([_HOLLOW] if has_weak else [])])
+        remark = " ".join(FIL_REMARKS[kind] for kind in results["fil_kind"].unique())
+    if name == "fil_attack_correlation":
+        remark = f"Over each model's members, with the score of {' or '.join(results['exposure_attack'].unique())}."
+    return arrange(charts, total, metric.title, [f"{BARS} {remark}", *hollow_note(results)])
 
 
 def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> alt.ConcatChart:
@@ -98,7 +116,7 @@ def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFra
         points = measured(panel, "loss_gap", y, x, methods, joined=False)
         charts.append(alt.layer(theory, *points, title=alt.Title(panel.title or "", fontSize=12)))
     subtitle = [
-        f"{_BARS} Many are shorter than their points.",
+        f"{BARS} Many are shorter than their points.",
         "Adversarial training converges to the robust minimiser. Only the hayes method follows Eq. 17.",
     ]
     return arrange(charts, total, "Loss gap on Gaussian data: theory and measurement", subtitle)

@@ -1,56 +1,70 @@
 """The layout that figures share: n across, a series per method, and a panel per ε and other setting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
-MAX_PANELS = 12
+from leakgrid_dashboards.contents import Panel
 
-# Okabe and Ito's colours, each with its own shape, so that figures survive colour blindness and print.
+# Okabe and Ito's colours, each with its own shape and dash, so that figures survive colour blindness and print.
 STYLES = {
-    "standard": ("#333333", "circle"),
-    "fgsm": ("#E69F00", "triangle-up"),
-    "pgd": ("#0072B2", "square"),
-    "robust_exact": ("#009E73", "cross"),
-    "hayes": ("#D55E00", "diamond"),
+    "standard": ("#333333", "circle", [1, 0]),
+    "fgsm": ("#E69F00", "triangle-up", [6, 3]),
+    "fgsm_rs": ("#CC79A7", "triangle-down", [7, 2, 1.5, 2]),
+    "pgd": ("#0072B2", "square", [2, 2]),
+    "robust_exact": ("#009E73", "cross", [10, 3]),
+    "hayes": ("#D55E00", "diamond", [4, 4]),
 }
+BARS = "Bars are 95% intervals."
+_HOLLOW = "Hollow points are underfitted, collapsed or catastrophically overfitted models."
 
 
-@dataclass(frozen=True)
-class Panel:
-    title: list[str]
-    where: dict[str, Any]
-    rows: pd.DataFrame
+def is_weak(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows["flags"].str.contains("collapsed|underfitted|catastrophic", na=False).astype(bool)
 
 
-def matching(table: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
-    for column, value in where.items():
-        table = table[table[column].isna() if pd.isna(value) else table[column] == value]
-    return table
+def hollow_note(rows: pd.DataFrame) -> list[str]:
+    return [_HOLLOW] * bool(is_weak(rows).any())
 
 
-def split(results: pd.DataFrame, axes: Sequence[str]) -> tuple[list[Panel], int]:
-    """The first panels, and how many there are in all. Standard training is the baseline in each."""
-    robust = results[results["method"] != "standard"]
-    keys = (robust if len(robust) else results)[[*axes, "epsilon"]].drop_duplicates()
-    panels = []
-    for record in keys.head(MAX_PANELS).to_dict("records"):
-        where = {str(name): value for name, value in record.items()}
-        rows = matching(results, {axis: where[axis] for axis in axes})
-        rows = rows[(rows["method"] == "standard") | (rows["epsilon"] == where["epsilon"])]
-        title = [f"ε = {_radius(where['epsilon'])}"] if len(robust) else []
-        title += [f"{axis} = {'default' if pd.isna(where[axis]) else where[axis]}" for axis in axes]
-        panels.append(Panel(title, where, rows))
-    return panels, len(keys)
+def by_method(methods: Sequence[str], second: str, legend: str = "method") -> dict[str, Any]:
+    """Colour, and `second`: "shape" for points or "strokeDash" for bare lines."""
+    colours, shapes, dashes = zip(*(STYLES[method] for method in methods), strict=True)
+    ranges = {"color": colours, second: shapes if second == "shape" else dashes}
+    shown = {"title": legend, "symbolOpacity": 1} | (
+        {} if second == "shape" else {"symbolType": "stroke", "symbolSize": 700}
+    )
+    return {
+        channel: {
+            "field": "method",
+            "type": "nominal",
+            "legend": shown,
+            "scale": {"domain": list(methods), "range": list(values)},
+        }
+        for channel, values in ranges.items()
+    }
 
 
-def _radius(epsilon: float) -> str:
-    levels = epsilon * 255
-    in_levels = abs(levels - round(levels)) < 1e-9 and round(epsilon, 4) != epsilon
-    return f"{round(levels)}/255" if in_levels else f"{epsilon:.4g}"
+def points(data: pd.DataFrame, **encoding: Any) -> list[alt.Chart]:
+    """Filled, or hollow where the column `weak` is true. Vega warns of an empty layer, so none is made."""
+    looks: dict[Any, Any] = {False: {"filled": True}, True: {"fill": "white", "strokeWidth": 1.4}}
+    return [
+        alt.Chart(rows).mark_point(size=42, opacity=1, **looks[weak]).encode(**encoding)
+        for weak, rows in data.groupby("weak")
+    ]
+
+
+def bars(data: pd.DataFrame, opacity: float = 1, **encoding: Any) -> list[alt.Chart]:
+    """Upright, from the column `low` to `high`. `encoding` has `y` on the column `value`."""
+    known = data.assign(value=data["low"]).dropna(subset=["low"])
+    chart = alt.Chart(known).mark_rule(strokeWidth=1.4, opacity=opacity).encode(y2="high:Q", **encoding)
+    return [chart] if len(known) else []
+
+
+def baseline(value: float, **encoding: Any) -> alt.Chart:
+    return alt.Chart(pd.DataFrame({"value": [value]})).mark_rule(color="#999999", strokeDash=[4, 3]).encode(**encoding)
 
 
 def size_axis(sizes: Sequence[int]) -> alt.X:
@@ -69,51 +83,48 @@ def size_axis(sizes: Sequence[int]) -> alt.X:
 
 
 def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[str], joined: bool) -> list[alt.Chart]:
-    """Points with their intervals. Hollow points are cells flagged as collapsed or underfitted."""
+    """Points with their intervals. `joined` ones have a line, and are hollow where the model is weak."""
     rows = panel.rows.dropna(subset=[metric])
     data = pd.DataFrame(
         {
             "n": rows["n"],
+            "size": rows["n"],
             "method": rows["method"],
             "value": rows[metric],
             "low": rows[f"{metric}_low"],
             "high": rows[f"{metric}_high"],
-            "weak": rows["flags"].str.contains("collapsed|underfitted", na=False).astype(bool) & joined,
+            "weak": is_weak(rows) & joined,
+            "remark": rows["remark" if "remark" in rows else "flags"].fillna(""),
         }
     )
     if joined and len(methods) > 1:
         # Side by side, so that one method's error bar doesn't hide another's.
-        place = data["method"].map(methods.index).astype(float) - (len(methods) - 1) / 2
-        data["n"] = data["n"] * max(data["n"].max() / data["n"].min(), 2) ** (0.018 * place)
-    colours, shapes = zip(*(STYLES[method] for method in methods), strict=True)
-    legend = "method" if joined else "measured"
-    colour = alt.Color("method:N", title=legend, scale=alt.Scale(domain=methods, range=colours))
-    shape = alt.Shape("method:N", title=legend, scale=alt.Scale(domain=methods, range=shapes))
-    base = alt.Chart(data).encode(x=x, color=colour)
-    layers = [base.mark_line(strokeWidth=1.2).encode(y=y)] if joined else []
-    bars = base.transform_filter("isValid(datum.low)").transform_calculate(value="datum.low")
-    points = base.encode(y=y, shape=shape)
-    return [
-        *layers,
-        bars.mark_rule(strokeWidth=1.4).encode(y=y, y2="high:Q"),
-        points.transform_filter("!datum.weak").mark_point(filled=True, size=42, opacity=1),
-        points.transform_filter("datum.weak").mark_point(fill="white", size=42, opacity=1, strokeWidth=1.4),
-    ]
+        slot = data["method"].map(methods.index).astype(float) - (len(methods) - 1) / 2
+        data["n"] = data["n"] * max(data["n"].max() / data["n"].min(), 2) ** (0.018 * slot)
+    style = by_method(methods, "shape", "method" if joined else "measured")
+    place = {"x": x, "y": y, "color": style["color"]}
+    numbers = [alt.Tooltip(f"{name}:Q", format=".4~g") for name in ("value", "low", "high")]
+    tooltip = ["method:N", alt.Tooltip("size:Q", title="n"), *numbers, "remark:N"]
+    line = [alt.Chart(data).mark_line(strokeWidth=1.2).encode(**place)] if joined else []
+    return [*line, *bars(data, **place), *points(data, shape=style["shape"], tooltip=tooltip, **place)]
 
 
 def arrange(charts: Sequence[Any], total: int, title: str, subtitle: Sequence[str]) -> alt.ConcatChart:
-    subtitle = list(subtitle)
-    if total > len(charts):
-        subtitle.append(f"These are the first {len(charts)} of {total:,} panels. The results table has every cell.")
     width, height = (420, 280) if len(charts) == 1 else (300, 220)
+    sized = (chart.properties(width=width, height=height) for chart in charts)
+    together = alt.concat(*sized, columns=2 if len(charts) in (2, 4) else 3).resolve_scale(y="shared")
+    return finish(together, title, [*subtitle, *cut_note(len(charts), total)])
+
+
+def cut_note(shown: int, total: int) -> list[str]:
+    return [f"These are the first {shown} of {total:,} settings. The tables have every cell."] * (total > shown)
+
+
+def finish(chart: Any, title: str, subtitle: Sequence[str]) -> Any:
     return (
-        alt.concat(
-            *(chart.properties(width=width, height=height) for chart in charts),
-            columns=2 if len(charts) in (2, 4) else 3,
-        )
-        .resolve_scale(y="shared")
-        .properties(title=alt.Title(title, subtitle=subtitle, anchor="start", fontSize=15, offset=14), padding=14)
+        chart.properties(title=alt.Title(title, subtitle=subtitle, anchor="start", fontSize=15, offset=14), padding=14)
         .configure_axis(gridColor="#eeeeee", titleFontWeight="normal", titleFontSize=12, labelFontSize=11)
         .configure_legend(labelFontSize=11, labelLimit=260)
+        .configure_header(labelFontSize=12, labelFontWeight="bold")
         .configure_view(stroke=None)
     )

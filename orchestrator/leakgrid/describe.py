@@ -5,6 +5,7 @@ from typing import Any
 
 from leakgrid.plan import Cell, Plan
 from leakgrid_theory import loss_gap
+from leakgrid_workers.audit.attacks import exposure_attack
 from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.fisher.kinds import fil_kind, fil_obstacle
@@ -17,10 +18,12 @@ def settings(cell: Cell) -> dict[str, Any]:
     sections = {
         "data": variant.data.model_dump(mode="json", exclude_none=True),
         "model": variant.model.model_dump(mode="json", exclude_none=True),
-        "train": cell.recipe.train_settings(),
+        "train": cell.recipe.train_settings(cell.axes["method"]),
         "audit": {
             "attacks": list(variant.audit.attacks),
-            **cell.scoring.model_dump(exclude_none=True),
+            "references": variant.audit.references,
+            **cell.scoring.model_dump(include={"epsilon", "pgd_steps", "head_l2"}, exclude_none=True),
+            **({"head_hessian": hessian} if (hessian := _hessian(cell)) else {}),
             "example_repeats": cell.example_repeats,
         },
         "resources": {"threads": cell.recipe.threads},
@@ -29,13 +32,19 @@ def settings(cell: Cell) -> dict[str, Any]:
     return {"repeats": variant.repeats, "seed": variant.seed, **flat}
 
 
+def _hessian(cell: Cell) -> str | None:
+    return {None: None, False: "full", True: "kronecker"}[cell.scoring.kronecker]
+
+
 def facts(cell: Cell) -> dict[str, Any]:
     """The columns of a cell's row that are known before it runs."""
     data, model = cell.variant.data, cell.variant.model
     known = {
         "repeats": cell.variant.repeats,
         "eval_epsilon": cell.scoring.epsilon,
-        "fil_kind": fil_kind(cell.recipe),
+        "fil_kind": fil_kind(cell.recipe, cell.scoring),
+        "fil_hessian": _hessian(cell),
+        "exposure_attack": exposure_attack(cell.attacks),
     }
     # The curves are theorems about this one model, and predict nothing about any other.
     if isinstance(data, Gaussian) and isinstance(model, LinearLoss):
@@ -64,7 +73,9 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
                 differing.add(name)
     # What the user gave is kept even where cells resolve it differently.
     first = spec.variants[0]
-    given = {f"train.{key}": value for key, value in first.train.model_dump(exclude_none=True).items()}
+    given = {f"train.{key}": value for key, value in first.train.model_dump(mode="json", exclude_none=True).items()}
+    if first.audit.head_hessian != "auto":
+        given["audit.head_hessian"] = first.audit.head_hessian
     if first.audit.example_repeats is not None:
         given["audit.example_repeats"] = first.audit.example_repeats
     kept = {name: value for name, value in shared.items() if name not in differing}
@@ -84,7 +95,7 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
 def notes(plan: Plan) -> list[str]:
     """What may surprise the user about this plan."""
     found = [
-        f"{source.config.kind} is not here yet, so sizes are the published ones. `run` downloads it."
+        f"{source.config.kind} is not prepared yet, so sizes are the published ones. `run` unpacks or downloads it."
         for source in plan.absent
     ]
     methods = defaultdict(set)
@@ -92,12 +103,18 @@ def notes(plan: Plan) -> list[str]:
     for cell in plan.cells:
         if cell.recipe.epsilon:
             methods[cell.recipe_key].add(cell.axes["method"])
-        in_force = cell.recipe.train_settings()
+        in_force = cell.recipe.train_settings(cell.axes["method"])
         for key, value in cell.variant.train.model_dump(exclude_none=True).items():
             given.add((key, value))
-            if in_force.get(key) == value:
+            # Audit epochs are sorted, and cut at the last epoch.
+            if in_force.get(key) == value or (key == "audit_epochs" and key in in_force):
                 effective.add((key, value))
-        if fil_obstacle(cell.recipe) == "no_fil_too_large":
+        audit = cell.variant.audit
+        if audit.references and not audit.references_used:
+            found.append("audit.references has no effect: add mast, lira, lira_offline or rmia to audit.attacks.")
+        skipped = [name for name in audit.attacks if name not in cell.attacks]
+        found += [f"{name} doesn't apply to {cell.variant.model.kind}, and is left empty." for name in skipped]
+        if fil_obstacle(cell.recipe, cell.scoring) == "no_fil_too_large":
             found.append(f"At n = {cell.recipe.n:,}: {FLAGS['no_fil_too_large']}")
     for sharing in methods.values():
         if len(sharing) > 1:

@@ -19,7 +19,7 @@ from leakgrid_workers.errors import InputError, LeakgridError
 
 FORMAT = 1
 
-Kind = Literal["weights", "curves", "signals"]
+Kind = Literal["weights", "curves", "signals", "details"]
 SweepState = Literal["running", "finished", "failed", "interrupted"]
 
 _SCHEMA = f"""
@@ -59,7 +59,10 @@ class CellRecord:
     facts: dict[str, Any]
     error: str | None
     audit: dict[str, Any] | None
-    """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys."""
+    """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys.
+
+    From `AUDIT_VERSION` 2 on, also `history`, `data` and the key of its `details`.
+    """
     audited_at: float | None
 
 

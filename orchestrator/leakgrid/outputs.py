@@ -1,54 +1,130 @@
-"""The files in a sweep's folder: its table, resolved spec, versions and figures."""
+"""The files in a sweep's folder: its report, tables, resolved spec, versions and figures."""
 
 import json
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import yaml
 
 from leakgrid.ledger import CellRecord, Ledger
-from leakgrid.results import results_table
-from leakgrid_theory import loss_gap
+from leakgrid.tables import curves, verdicts
+from leakgrid.tables.cells import attacks_of, lack_details, results_table
+from leakgrid.tables.comparison import DEFAULT_METRIC, WITHOUT_VERDICT, comparison_table, known_metric
+from leakgrid.tables.examples import exposed_table
+from leakgrid_dashboards.contents import Contents, drawn_cells
+from leakgrid_workers.audit.attacks import distinct_rankings
+from leakgrid_workers.audit.flags import FLAGS
+from leakgrid_workers.errors import InputError
+
+if TYPE_CHECKING:
+    from leakgrid_dashboards.catalogue import Specs
+
+_MOST_EXPOSED = 10
+
+
+def outdated(name: str) -> str:
+    return (
+        f"{name} was audited by an earlier leakgrid, which kept no comparison, ROC curves or attack scores. "
+        "Run its spec again to add them. That trains nothing."
+    )
 
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
-    sweep, cells = ledger.sweep(sweep_id), list(ledger.cells(sweep_id))
-    table = results_table(cells)
-    text, figures = table.to_csv(index=False), folder / "figures"
-    if figures.exists() and (folder / "results.csv").exists() and (folder / "results.csv").read_text("utf-8") == text:
-        return
+    """Bring the sweep's own folder up to date."""
+    table, text = folder / "results.csv", results_table(list(ledger.cells(sweep_id))).to_csv(index=False)
+    if not all((folder / name).exists() for name in ("figures", "report.html", table.name)) or (
+        table.read_text("utf-8") != text
+    ):
+        shutil.rmtree(folder / "figures", ignore_errors=True)
+        write_report(ledger, sweep_id, folder, DEFAULT_METRIC)
 
-    shutil.rmtree(figures, ignore_errors=True)
-    figures.mkdir(parents=True)
-    spec = yaml.safe_dump(sweep.spec, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    (folder / "spec.yaml").write_text(spec, "utf-8")
+
+def write_report(ledger: Ledger, sweep_id: str, output: Path, metric: str) -> Path:
+    """`output` is a folder for all the files, or an HTML file for the report alone."""
+    cells = list(ledger.cells(sweep_id))
+    metric = known_metric(metric, cells)
+    if metric in WITHOUT_VERDICT:
+        raise InputError(f"{metric} is not an attack's score, so it gives no verdict for a report to lead with.")
+    contents = _contents(ledger, sweep_id, cells, metric)
+
+    # Slow to import, and a repeated run has no use for them.
+    from leakgrid_dashboards.catalogue import figure_specs
+    from leakgrid_dashboards.report import render
+
+    figures = figure_specs(contents)
+    alone = output.suffix.lower() in (".html", ".htm") and not output.is_dir()
+    page = output if alone else output / "report.html"
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(render(contents, figures), "utf-8")
+        if not alone:
+            _write_files(output, contents, figures)
+    except OSError as error:
+        raise InputError(f"Can't write the report to {output}: {error.strerror}.") from error
+    return page
+
+
+def _write_files(folder: Path, contents: Contents, figures: "Specs") -> None:
+    from leakgrid_dashboards.catalogue import export
+
+    export(figures, folder / "figures")
+    texts = {"spec.yaml": contents.spec, "versions.json": json.dumps(contents.versions, indent=2)}
+    if len(contents.comparison):
+        texts["comparison.csv"] = contents.comparison.drop(columns="remark").to_csv(index=False)
+    if contents.sentences:
+        texts["verdicts.md"] = verdicts.markdown(contents.leading, contents.metric)
+    if len(contents.exposed):
+        texts["most_exposed.csv"] = contents.exposed.to_csv(index=False)
+    texts["results.csv"] = contents.results.to_csv(index=False)  # last, since it marks the folder as complete
+    for name, text in texts.items():
+        (folder / name).write_text(text, "utf-8")
+
+
+def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: str) -> Contents:
+    sweep, results, old = ledger.sweep(sweep_id), results_table(cells), lack_details(cells)
+    axes = list(cells[0].axes)[3:]
+    comparison = comparison_table(ledger, cells)
+    if old:
+        comparison = comparison.head(0)
+    comparison["remark"] = pd.array([verdicts.qualified(row) for row in comparison.to_dict("records")], "string")
+    leading = comparison[comparison["metric"] == metric]
+    drawn = [cells[position] for position in drawn_cells(results, axes)]
+    return Contents(
+        name=sweep.name,
+        id=sweep.id,
+        spec=yaml.safe_dump(sweep.spec, sort_keys=False, default_flow_style=None, allow_unicode=True),
+        versions={**sweep.versions, "trained_on": _environments(cells), "data": _data(cells)},
+        axes=axes,
+        rankings=distinct_rankings(attacks_of(cells)),
+        metric=metric,
+        results=results,
+        comparison=comparison,
+        sentences=verdicts.sentences(leading),
+        comparison_notes=(
+            [*verdicts.flag_notes(leading), verdicts.METHOD]
+            if len(leading)
+            else [outdated(sweep.name) if old else verdicts.NOTHING]
+        ),
+        flags=FLAGS,
+        theory=curves.theory_curves(cells),
+        history=curves.history_table(drawn),
+        roc=curves.roc_table(ledger, drawn),
+        fil=curves.fil_quantiles(ledger, drawn),
+        # Generated rows are nobody's records.
+        exposed=_exposed(ledger, [cell for cell in cells if cell.settings["data.kind"] != "gaussian"]),
+    )
+
+
+def _exposed(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
+    return exposed_table(ledger, cells, _MOST_EXPOSED) if cells else pd.DataFrame()
+
+
+def _environments(cells: list[CellRecord]) -> list[dict[str, Any]]:
     trained_on = [environment for cell in cells if cell.audit for environment in cell.audit["environments"]]
-    distinct = list({json.dumps(environment): environment for environment in trained_on}.values())
-    (folder / "versions.json").write_text(json.dumps({**sweep.versions, "trained_on": distinct}, indent=2))
-
-    from leakgrid_dashboards.figures import (
-        sweep_figures,
-    )  # slow to import, and a repeated run has no use for it
-
-    extra_axes = list(cells[0].axes)[3:]
-    for name, chart in sweep_figures(table, extra_axes, theory_curves(cells)).items():
-        chart.save(figures / f"{name}.png", scale_factor=2)
-    (folder / "results.csv").write_text(text, "utf-8")  # last, since it marks the folder as complete
+    return list({json.dumps(environment): environment for environment in trained_on}.values())
 
 
-def theory_curves(cells: list[CellRecord], most: int = 200) -> pd.DataFrame:
-    """Both r(n, ε) curves over the sweep's range of n, for each ε and setting that has theory."""
-    sizes = [cell.axes["n"] for cell in cells]
-    margin = 1.04 if min(sizes) == max(sizes) else 1  # a single n still gets a stroke of each curve
-    n = np.geomspace(min(sizes) / margin, max(sizes) * margin, 80)
-    curves: dict[str, pd.DataFrame] = {}
-    for cell in cells:
-        axes = {axis: value for axis, value in cell.axes.items() if axis not in ("n", "method")}
-        if "theory_loss_gap" in cell.facts and repr(axes) not in curves and len(curves) < most:
-            model = {name: cell.settings[f"data.{name}"] for name in ("d", "mu", "sigma")}
-            model["gamma"] = cell.settings["model.gamma"]
-            gaps = {name: loss_gap(n, axes["epsilon"], **model, estimator=name) for name in ("robust_exact", "hayes")}
-            curves[repr(axes)] = pd.DataFrame({**axes, "n": n, "standard": loss_gap(n, 0, **model), **gaps})
-    return pd.concat(curves.values(), ignore_index=True) if curves else pd.DataFrame()
+def _data(cells: list[CellRecord]) -> list[str]:
+    return list(dict.fromkeys(cell.audit["data"] for cell in cells if cell.audit and "data" in cell.audit))

@@ -63,6 +63,7 @@ class Cell:
             self.scoring_key,
             variant.repeats,
             variant.audit.attacks,
+            variant.audit.references_used,
             self._shadow_batch,
         )
 
@@ -73,12 +74,20 @@ class Cell:
         default = GAUSSIAN_EXAMPLE_REPEATS if self._shadow_batch else repeats
         return min(repeats, default if chosen is None else chosen)
 
+    @property
+    def attacks(self) -> tuple[str, ...]:
+        return self.variant.audit.attacks_on(self.recipe)
+
     def units(self) -> list[Unit]:
-        """The targets in order, then the partner of an odd last repeat, then any batch of shadows."""
+        """The targets in order, then the partner of an odd last repeat or a batch of shadows, then any references."""
         repeats = self.variant.repeats
-        if not self._shadow_batch:
-            return self._blocks(repeats + repeats % 2, self.scoring)
-        return self._blocks(repeats, self.scoring) + self._blocks(self._shadow_batch, None)
+        if self._shadow_batch:
+            units = self._blocks(repeats, self.scoring) + self._blocks(self._shadow_batch, None)
+        else:
+            units = self._blocks(repeats + repeats % 2, self.scoring)
+        for reference in range(self.variant.audit.references_used):
+            units += self._blocks(repeats, None, reference)
+        return units
 
     @property
     def _shadow_batch(self) -> int:
@@ -87,13 +96,13 @@ class Cell:
             return 0
         return 10 * min(200, math.ceil(1000 / self.recipe.n))
 
-    def _blocks(self, total: int, scoring: Scoring | None) -> list[Unit]:
+    def _blocks(self, total: int, scoring: Scoring | None, reference: int | None = None) -> list[Unit]:
         size, units = _block_size(self.variant, self.recipe.n), []
         for first in range(0, total, size):
-            count = min(size, total - first)
-            key = f"{self.recipe_key}/{'target' if scoring else 'shadow'}/{first}+{count}"
+            job = Job(self.recipe, scoring, first, min(size, total - first), reference)
+            key = f"{self.recipe_key}/{job.role}/{first}+{job.count}"
             signals_key = f"{key}/{self.scoring_key if scoring else SIGNALS_VERSION}"
-            units.append(Unit(Job(self.recipe, scoring, first, count), key, signals_key, self.name))
+            units.append(Unit(job, key, signals_key, self.name))
         return units
 
 
@@ -144,7 +153,7 @@ def make_plan(spec: PathLike | Mapping[str, Any], home: Home, overrides: Sequenc
 
 def _check_job_count(spec: Spec) -> None:
     jobs = sum(
-        math.ceil(variant.repeats / _block_size(variant, n))
+        math.ceil(variant.repeats / _block_size(variant, n)) * (1 + variant.audit.references_used)
         for variant in spec.variants
         for n, _, _ in spec.points(variant)
     )

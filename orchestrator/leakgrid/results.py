@@ -1,41 +1,25 @@
-"""A sweep's results as tables, read from the ledger."""
+"""A sweep's results, read from the ledger."""
 
 import unicodedata
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from leakgrid.home import Home
-from leakgrid.ledger import CellRecord, Ledger, open_ledger
+from leakgrid.home import Home, PathLike
+from leakgrid.ledger import CellRecord, open_ledger
+from leakgrid.outputs import outdated, write_report
 from leakgrid.spec.document import nearest
-from leakgrid_workers.arrays import unpack
-from leakgrid_workers.audit.measures import LOW_RATES
+from leakgrid.tables.cells import lack_details, results_table
+from leakgrid.tables.comparison import DEFAULT_METRIC, comparison_table, known_metric
+from leakgrid.tables.examples import examples_table, exposed_table
 from leakgrid_workers.errors import InputError
-from leakgrid_workers.signals import Signals
-
-_MEASURED = [
-    "train_loss",
-    "test_loss",
-    "loss_gap",
-    "train_accuracy",
-    "test_accuracy",
-    "robust_accuracy",
-    "membership_accuracy",
-    "membership_auc",
-    "fil_mean",
-    "fil_max",
-]
-_PER_ATTACK = ["accuracy", "auc", *(f"tpr_at_{label}" for label in LOW_RATES)]
-_THEORY = ["theory_loss_gap", "theory_loss_gap_hayes"]
-_PER_EXAMPLE = ["repeat", "example_id", "member", "label", "loss", "fil", "fil_features"]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """What `leakgrid.run` returns. Its tables are described in docs/metrics.md."""
+    """What `leakgrid.run` returns. Its tables are described in docs/metrics.md and docs/comparison.md."""
 
     name: str
     id: str
@@ -49,15 +33,37 @@ class Sweep:
     def examples(self) -> pd.DataFrame:
         """A row per cell, repeat and example."""
         with open_ledger(self._home) as ledger:
-            cells = list(ledger.cells(self.id))
-            tables = [examples_table(ledger, cell) for cell in cells if cell.audit]
-        filled = [table for table in tables if len(table)]
-        return pd.concat(filled, ignore_index=True) if filled else _no_examples(cells[0])
+            return examples_table(ledger, list(ledger.cells(self.id)))
+
+    def comparison(self, metric: str = DEFAULT_METRIC) -> pd.DataFrame:
+        """A row per robust cell: its `metric` minus that of standard training, with a verdict. "all" gives each."""
+        with open_ledger(self._home) as ledger:
+            cells = self._with_details(list(ledger.cells(self.id)))
+            metric = known_metric(metric, cells, also=["all"])
+            table = comparison_table(ledger, cells)
+        return table if metric == "all" else table[table["metric"] == metric].reset_index(drop=True)
+
+    def most_exposed(self, top: int = 10) -> pd.DataFrame:
+        """For each cell, the `top` members that its best attack is surest of."""
+        if not isinstance(top, Integral) or top < 1:
+            raise InputError(f"top must be a whole number from 1, not {top!r}.")
+        with open_ledger(self._home) as ledger:
+            return exposed_table(ledger, self._with_details(list(ledger.cells(self.id))), top)
+
+    def report(self, output: PathLike | None = None, metric: str = DEFAULT_METRIC) -> Path:
+        """Write the HTML report, and return its path. A folder also gets the tables and figures."""
+        with open_ledger(self._home) as ledger:
+            return write_report(ledger, self.id, Path(output).expanduser() if output else self.folder, metric)
 
     @property
     def folder(self) -> Path:
-        """Where the results table, the resolved spec and the figures are written."""
+        """Where the report, the tables, the resolved spec and the figures are written."""
         return self._home.sweep_folder(self.name, self.id)
+
+    def _with_details(self, cells: list[CellRecord]) -> list[CellRecord]:
+        if lack_details(cells):
+            raise InputError(outdated(self.name))
+        return cells
 
 
 def find_sweep(name: str, home: Home) -> Sweep:
@@ -69,57 +75,3 @@ def find_sweep(name: str, home: Home) -> Sweep:
         others = f"{nearest(name, sweeps)} It has {', '.join(sweeps)}." if sweeps else " Run one, or set --home."
         raise InputError(f"{home.path} has no sweep named {name!r}.{others}")
     return Sweep(name, sweeps[name], home)
-
-
-def cell_row(cell: CellRecord) -> dict[str, Any]:
-    status = "finished" if cell.audit else "failed" if cell.error else "pending"
-    row = {**cell.axes, **cell.facts, "status": status, "error": cell.error}
-    if cell.audit:
-        row |= cell.audit["metrics"] | {"flags": " ".join(cell.audit["flags"]) or None}
-    return row
-
-
-def results_table(cells: list[CellRecord]) -> pd.DataFrame:
-    table = pd.DataFrame([cell_row(cell) for cell in cells])
-    attacks = dict.fromkeys(attack for cell in cells for attack in cell.settings["audit.attacks"])
-    measured = _MEASURED + [f"mia_{attack}_{metric}" for attack in attacks for metric in _PER_ATTACK]
-    leading = [
-        *cells[0].axes,
-        "repeats",
-        "eval_epsilon",
-        "fil_kind",
-        *(name + end for name in measured for end in ("", "_low", "_high")),
-        *_THEORY,
-    ]
-    trailing = ["flags", "status", "error"]
-    diagnostics = sorted(set(table.columns) - {*leading, *trailing})
-    table = table.reindex(columns=list(dict.fromkeys(leading + diagnostics + trailing)))
-    return table.astype({"flags": "string", "error": "string"})
-
-
-def examples_table(ledger: Ledger, cell: CellRecord) -> pd.DataFrame:
-    assert cell.audit is not None
-    wanted = cell.settings["audit.example_repeats"]
-    if not wanted:
-        return _no_examples(cell)
-    parts: list[Signals] = []
-    for key in cell.audit["signals"]:
-        if sum(map(len, parts)) < wanted:
-            parts.append(Signals.unflatten(unpack(ledger.load("signals", key))))
-    signals = Signals.join(parts).take(slice(wanted))
-
-    members, others = signals.members, signals.others
-    has_fil = "fil_mean" in cell.audit["metrics"]
-    columns = {name: np.hstack([members[name], others[name]]) for name in ("example_id", "label", "loss")}
-    shape, n = columns["loss"].shape, members["loss"].shape[1]
-    for name in ("fil", "fil_features"):
-        columns[name] = np.full(shape, np.nan)
-        if has_fil:
-            columns[name][:, :n] = members[name]
-    places = np.indices(shape)
-    columns |= {"repeat": places[0], "member": places[1] < n, "label": columns["label"].astype(np.int64)}
-    return pd.DataFrame({**cell.axes, **{name: columns[name].ravel() for name in _PER_EXAMPLE}})
-
-
-def _no_examples(cell: CellRecord) -> pd.DataFrame:
-    return pd.DataFrame(columns=[*cell.axes, *_PER_EXAMPLE])

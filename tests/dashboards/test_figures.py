@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import vl_convert
 
+from leakgrid_dashboards.contents import MAX_PANELS, split
 from leakgrid_dashboards.figures import sweep_figures
-from leakgrid_dashboards.panels import MAX_PANELS, split
 
 METRICS = ["membership_accuracy", "loss_gap", "test_accuracy", "robust_accuracy", "fil_mean"]
 

@@ -14,7 +14,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 import leakgrid
-from helpers import LEAKGRID, Project
+from helpers import LEAKGRID, Project, write_cifar
 
 SPEC = {
     "name": "digits",
@@ -22,7 +22,7 @@ SPEC = {
     "model": "small_cnn",
     "grid": {"n": [30], "epsilon": [0.1], "method": ["standard", "fgsm", "pgd"]},
     "repeats": 4,
-    "train": {"epochs": 8, "batch_size": 10, "augment": True},
+    "train": {"epochs": 8, "batch_size": 10, "augment": True, "audit_epochs": [2, 5]},
     "resources": {"workers": 2, "gpus": 0},
 }
 MEASURED = [
@@ -63,6 +63,9 @@ def test_each_cell_has_a_run_that_agrees_with_its_row(swept):
         assert "theory_loss_gap" not in metrics
         curve = swept.mlflow().get_metric_history(run.info.run_id, "epoch_train_loss")
         assert sorted(point.step for point in curve) == list(range(1, 9))
+        for name in ("membership_accuracy", "mia_malt_mean_accuracy", "loss_gap", "train_accuracy", "test_accuracy"):
+            steps = {p.step: p.value for p in swept.mlflow().get_metric_history(run.info.run_id, f"epoch_{name}")}
+            assert (sorted(steps), steps[8]) == ([2, 5, 8], row[name])
 
 
 def test_the_metrics_can_be_recomputed_from_the_per_example_table(swept):
@@ -93,6 +96,30 @@ def test_the_parent_run_has_the_spec_versions_table_and_figures(swept):
     assert len(pd.read_csv(folder / "results.csv")) == 3
     assert (folder / "figures" / "membership_accuracy.png").read_bytes().startswith(b"\x89PNG")
     assert not (folder / "figures" / "theory_overlay.png").exists()
+
+
+def test_the_comparison_is_in_the_terminal_and_on_the_parent_run(swept, tmp_path):
+    (parent,) = swept.runs("digits", "sweep")
+    table = pd.read_csv(io.StringIO(swept.call("compare", "digits", "--format", "csv", "--metric", "all").stdout))
+    assert table.equals(pd.read_csv(artifacts(parent) / "comparison.csv"))
+    rows, pgd = swept.results("digits").set_index("method"), table.query("metric == 'membership_auc'").iloc[-1]
+    assert pgd["difference"] == pytest.approx(rows["membership_auc"]["pgd"] - rows["membership_auc"]["standard"])
+    assert f"{pgd['difference']:+.3f} [" in swept.call("compare", "digits").stdout
+    assert f"pgd at ε = 0.1: {pgd['verdict']} at n = 30" in parent.data.tags["mlflow.note.content"]
+
+    page = Path(swept.call("report", "digits", "-o", str(tmp_path / "copy.html")).stdout.strip())
+    assert page.read_bytes() == (artifacts(parent) / "report.html").read_bytes()
+    assert swept.results("digits", "--most-exposed", "10").equals(pd.read_csv(artifacts(parent) / "most_exposed.csv"))
+
+
+def test_new_attacks_train_only_their_references(swept, copy):
+    more = ["--set", "audit={references: 4, attacks: [malt_mean, adversarial_loss, lira, rmia]}"]
+    done = copy.call("run", "spec.yaml", *more)
+    assert "trained 48 models and reused 12" in done.stderr
+    assert "Each method minus standard" in done.stdout
+    after = copy.results("digits")
+    assert after[MEASURED].equals(swept.results("digits")[MEASURED])
+    assert after[["mia_lira_auc", "mia_rmia_accuracy", "mia_adversarial_loss_auc"]].notna().all(axis=None)
 
 
 def test_every_format_holds_the_same_numbers(swept):
@@ -149,6 +176,7 @@ def test_a_deleted_experiment_is_published_again_from_the_ledger(copy):
     assert len(copy.runs("digits (2)", "cell")) == 3
 
 
+@pytest.mark.slow
 def test_real_cifar10(project, real_data):
     small = ["grid.n=100", "repeats=2", "train.epochs=10", "grid.method=[standard, pgd]"]
     project.call("run", "cifar10-small", "--data-dir", str(real_data), *(f"--set={each}" for each in small))
@@ -156,3 +184,14 @@ def test_real_cifar10(project, real_data):
     assert standard["membership_auc"] > 0.8
     assert standard["train_accuracy"] > 0.8 > standard["test_accuracy"] > standard["robust_accuracy"]
     assert pgd["robust_accuracy"] > standard["robust_accuracy"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [10, 100])
+def test_the_papers_specs_run_when_cut_down(project, classes):
+    write_cifar(project.folder, classes=classes)
+    name, cuts = f"hayes-cifar{classes}", ["grid.n=4", "train.epochs=2", "repeats=2", "audit.pgd_steps=2"]
+    project.call("run", name, "--data-dir", ".", *(f"--set={each}" for each in cuts))
+    table = project.results(name)
+    assert table[["method", "fil_hessian"]].values.tolist() == [[each, "kronecker"] for each in SPEC["grid"]["method"]]
+    assert table[[*MEASURED, "mia_adversarial_loss_auc"]].notna().all(axis=None)

@@ -65,7 +65,16 @@ def test_whatever_changes_the_weights_changes_every_key(plan, override):
     assert not plan(override).models.keys() & plan().models.keys()
 
 
-@pytest.mark.parametrize("override", ["audit.epsilon=0.05", "audit.pgd_steps=3", "audit.head_l2=0.1"])
+@pytest.mark.parametrize(
+    "override",
+    [
+        "audit.epsilon=0.05",
+        "audit.pgd_steps=3",
+        "audit.head_l2=0.1",
+        "audit.head_hessian=kronecker",
+        "audit.attacks=adversarial_loss",
+    ],
+)
 def test_scoring_settings_keep_the_weights_and_change_the_signals(plan, override):
     assert plan(override).models == plan().models
     assert not keys(plan(override), "signals_key") & keys(plan(), "signals_key")
@@ -75,6 +84,35 @@ def test_attacks_change_only_the_audit(plan):
     fewer = plan("audit.attacks=malt_median")
     assert keys(fewer, "signals_key") == keys(plan(), "signals_key")
     assert fewer.cells[0].audit_key != plan().cells[0].audit_key
+
+
+def test_references_add_to_the_models_and_more_references_keep_the_first(plan):
+    four, six = plan("audit.references=4"), plan("audit.references=6")
+    assert four.cells[0].attacks == ("malt_median", "malt_mean", "mast", "lira", "lira_offline", "rmia")
+    assert [sum(each.models.values()) for each in (plan(), four, six)] == [40, 40 * 5, 40 * 7]
+    assert keys(plan(), "signals_key") < keys(four, "signals_key") < keys(six, "signals_key")
+
+
+@pytest.mark.parametrize("override", ["data.split=fixed", "seed=1", "train.epochs=3", "data.classes=[0, 1, 2]"])
+def test_no_shadow_or_reference_outlives_a_change_of_split_or_recipe(plan, tmp_path, override):
+    write_cifar(tmp_path, train=200)
+    before, after = (plan("data=cifar10", "audit.references=4", "repeats=3", *more) for more in ([], [override]))
+    assert not keys(before, "signals_key") & keys(after, "signals_key")
+
+
+@pytest.mark.parametrize("classes", [10, 100])
+def test_the_papers_specs_plan_without_data_and_are_its_protocol(tmp_path, classes):
+    paper = make_plan(f"hayes-cifar{classes}", Home(tmp_path, None))
+    assert (len(paper.cells), sum(paper.models.values()), len(paper.absent)) == (27, 27 * 6, 1)
+    assert (paper.cells[0].recipe.n, paper.cells[-1].recipe.n) == (100, 50_000)
+    last = paper.cells[-1].recipe
+    assert (last.model.kind, last.epsilon, last.adversary.steps, last.descent.augment) == (
+        "resnet18",
+        8 / 255,
+        10,
+        True,
+    )
+    assert len(describe.notes(paper)) == 1  # that the data are absent
 
 
 def test_pgd_settings_change_only_pgd(plan):
@@ -115,8 +153,10 @@ def test_each_cell_gets_the_right_kind_of_fil(plan, overrides, kinds):
     ("overrides", "note"),
     [
         (["model=logistic", "data.classes=[0, 1]", "train.lr=1"], "train.lr has no effect"),
-        (["model.hidden=1024", "grid.n=1000"], "too large to invert"),
-        (["data=cifar10"], "not here yet"),
+        (["model.hidden=1024", "grid.n=1000", "audit.head_hessian=full"], "too large to invert"),
+        (["data=cifar10"], "not prepared yet"),
+        (["audit={references: 4, attacks: [gap]}"], "audit.references has no effect"),
+        (["data=gaussian", "model=linear_loss", "audit.attacks=modified_entropy"], "doesn't apply to linear_loss"),
     ],
 )
 def test_surprises_are_pointed_out(plan, overrides, note):

@@ -31,3 +31,17 @@ def test_stored_models_are_still_recognised(project):
     extract(FORMAT, project)
     plan = project.plan("--home", "home")
     assert plan["cached_models"] == plan["models"] == 16
+
+
+def test_a_sweep_from_before_comparisons_has_a_report_and_gains_them_without_training(project):
+    extract(1, project)
+    page = project.call("report", "stored", "--home", "home").stdout.strip()
+    assert "Run its spec again" in Path(page).read_text("utf-8")
+    assert "Run its spec again" in project.call("compare", "stored", "--home", "home", status=2).stderr
+
+    assert "trained 0 models" in project.call("run", "spec.yaml", "--home", "home").stderr
+    assert "Holm" in project.call("compare", "stored", "--home", "home").stdout
+    expected = pd.read_csv(project.folder / "results.csv")
+    found = project.results("stored", "--home", "home")
+    # Stored weights are scored again, on what may be another processor.
+    pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-4)

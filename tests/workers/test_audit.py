@@ -7,25 +7,20 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from helpers import job_for, signals_of
+from helpers import from_losses, job_for, signals_of
+from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.audit.cell import audit
 from leakgrid_workers.audit.intervals import estimate
 from leakgrid_workers.audit.roc import auc, tpr_at
 from leakgrid_workers.data.config import Digits, Gaussian
 from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.errors import NumericalError
+from leakgrid_workers.jobs import execute
 from leakgrid_workers.models.config import LinearLoss, Logistic, Mlp
 from leakgrid_workers.models.softmax import fit_softmax, log_odds
 from leakgrid_workers.signals import Signals
 
 ATTACKS = ["malt_median", "malt_mean"]
-
-
-def from_losses(members, others, ids=None, overlap=0.0):
-    losses = np.hstack([members, others]).astype(float)
-    ids = np.arange(losses.size).reshape(losses.shape) if ids is None else ids
-    shared = {"loss": losses, "margin": -losses, "correct": losses < np.log(2), "example_id": ids}
-    models = {"collapsed_share": np.zeros(len(losses)), "shadow_overlap": np.full(len(losses), overlap)}
-    return Signals.split(np.shape(members)[1], shared, {}, {"robust_correct": np.zeros_like(others)}, models)
 
 
 @given(seed=st.integers(0, 10**6), levels=st.sampled_from([1, 5, 10**6]), size=st.sampled_from([100, 250, 1000]))
@@ -142,10 +137,25 @@ def test_a_pooled_threshold_adds_its_own_error():
     assert np.mean([m["mia_malt_mean_accuracy_low"] < truth < m["mia_malt_mean_accuracy_high"] for m in trials]) > 0.8
 
 
-def test_both_attacks_beat_guessing_on_a_model_that_memorises():
-    job = job_for(Digits(), Mlp(), 20)
-    metrics = audit(Signals.join([signals_of(replace(job, first=repeat)) for repeat in range(8)]), 8, ATTACKS).metrics
-    assert min(metrics[f"mia_{name}_accuracy_low"] for name in ATTACKS) > 0.6
+def test_fgsm_training_that_only_looks_robust_is_flagged():
+    def audited(method, epsilon):
+        job = job_for(Digits(), Mlp(hidden=[128, 128]), 100, method, epsilon, epochs=200)
+        return audit(Signals.join([signals_of(replace(job, first=repeat)) for repeat in range(2)]), 2, ATTACKS)
+
+    broken = audited("fgsm", 0.3)
+    assert broken.flags == ["catastrophic_overfitting", "few_repeats"]
+    assert broken.metrics["train_fgsm_accuracy"] > 0.6
+    assert broken.metrics["robust_accuracy"] < 0.1  # which is PGD's verdict, whatever the method
+    assert audited("fgsm", 0.1).flags == ["few_repeats"]
+
+
+def test_a_weak_model_is_flagged_and_nan_logits_are_an_error():
+    job = job_for(Digits(), Mlp(), 100, epochs=1)
+    assert "underfitted" in audit(Signals.join([signals_of(replace(job, first=k)) for k in range(2)]), 2, ATTACKS).flags
+    source = open_source(Digits(), [])
+    weights = {name: values * np.nan for name, values in unpack(execute(job, source).weights).items()}
+    with pytest.raises(NumericalError, match="NaN"):
+        execute(job, source, weights=pack(weights))
 
 
 def gaussian_audit(n, method, epsilon, repeats, **train):

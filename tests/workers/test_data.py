@@ -1,20 +1,11 @@
-import functools
-import hashlib
-import http.server
-import pickle
-import socket
-import tarfile
-import threading
-
 import numpy as np
 import pytest
-import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import write_cifar
-from leakgrid_workers.data.config import Cifar10, Digits, Gaussian
-from leakgrid_workers.data.loading import Absent, download, open_source
+from helpers import write_cifar, write_mnist
+from leakgrid_workers.data.config import Cifar10, Cifar100, Digits, Gaussian, Mnist
+from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.errors import InputError
 
 DIGITS = open_source(Digits(), [])
@@ -96,48 +87,36 @@ def test_a_truncated_or_missing_part_is_refused(tmp_path, damage):
         open_source(Cifar10(), [tmp_path])
 
 
-@pytest.fixture
-def publisher(tmp_path, monkeypatch):
-    """A loopback server with a tiny archive in the publisher's layout, which torchvision is pointed at."""
-    folder = tmp_path / "site" / "cifar-10-batches-py"
-    folder.mkdir(parents=True)
-    pixels = np.random.default_rng(0).integers(256, size=(20, 3072), dtype=np.uint8)
-    batch = {"data": pixels, "labels": [index % 10 for index in range(20)]}
-    for name, content in {"data_batch_1": batch, "test_batch": batch, "batches.meta": {"label_names": []}}.items():
-        (folder / name).write_bytes(pickle.dumps(content))
-    with tarfile.open(folder.parent / "cifar.tar.gz", "w:gz") as archive:
-        archive.add(folder, folder.name)
-
-    def md5(path):
-        return hashlib.md5(path.read_bytes()).hexdigest()
-
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder.parent)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        for name, value in {
-            "url": f"http://127.0.0.1:{server.server_port}/cifar.tar.gz",
-            "tgz_md5": md5(folder.parent / "cifar.tar.gz"),
-            "train_list": [["data_batch_1", md5(folder / "data_batch_1")]],
-            "test_list": [["test_batch", md5(folder / "test_batch")]],
-            "meta": {"filename": "batches.meta", "key": "label_names", "md5": md5(folder / "batches.meta")},
-        }.items():
-            monkeypatch.setattr(torchvision.datasets.CIFAR10, name, value)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever).start()
-        yield pixels
-        server.shutdown()
+def test_cifar10_files_are_not_mistaken_for_cifar100(tmp_path):
+    write_cifar(tmp_path)
+    with pytest.raises(InputError, match="stop at 9"):
+        open_source(Cifar100(), [tmp_path / "cifar10"])
 
 
-def test_a_download_goes_to_the_last_folder(tmp_path, publisher):
-    folders = [tmp_path / "read-only", tmp_path / "home"]
-    assert isinstance(open_source(Cifar10(), folders), Absent)
-    download(Cifar10(), folders)
-    np.testing.assert_array_equal(open_source(Cifar10(), folders).stored[:20].reshape(20, -1), publisher)
-    assert not folders[0].exists()
+@pytest.mark.parametrize(
+    ("place", "suffix", "zipped"), [("mnist", ".gz", True), ("MNIST/raw", "", False), (".", ".gz", False)]
+)
+def test_mnist_reads_the_same_from_idx_files_as_from_arrays(tmp_path, place, suffix, zipped):
+    x, y = write_mnist(tmp_path / "idx" / place, suffix, zipped)
+    for name in ("train", "test"):
+        np.savez(tmp_path / f"{name}.npz", x=x, y=y)
+    from_idx = open_source(Mnist(), [tmp_path / "idx"])
+    np.testing.assert_array_equal(from_idx.stored[:20, 0], x)
+    assert from_idx.fingerprint == open_source(Mnist(), [tmp_path]).fingerprint
 
 
-def test_a_failed_download_says_what_to_put_where(tmp_path, publisher, monkeypatch):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(torchvision.datasets.CIFAR10, "url", f"http://127.0.0.1:{closed.getsockname()[1]}/x")
-        with pytest.raises(InputError, match=r"Put train\.npz and test\.npz in .*cifar10"):
-            download(Cifar10(), [tmp_path])
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: b"<html>", lambda content: b""])
+def test_a_damaged_idx_file_is_named(tmp_path, damage, zipped):
+    write_mnist(tmp_path, ".gz", zipped)
+    path = tmp_path / "t10k-images-idx3-ubyte.gz"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=r"Can't read .*t10k-images"):
+        open_source(Mnist(), [tmp_path])
+
+
+def test_real_mnist_and_cifar100(real_data):
+    mnist = open_source(Mnist(split="fixed"), [real_data])
+    assert (mnist.train_rows, len(mnist.labels), *mnist.labels[:5]) == (60_000, 70_000, 5, 0, 4, 1, 9)
+    assert mnist.stored[:60_000].mean() / 255 == pytest.approx(0.1307, abs=1e-4)
+    assert len(set(open_source(Cifar100(), [real_data]).labels)) == 100

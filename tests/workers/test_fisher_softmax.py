@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import head_eta, softmax_eta, with_constant
 from leakgrid_workers.models.softmax import fit_softmax, log_odds
 
@@ -34,13 +35,15 @@ def test_solver_matches_scikit_learn():
     np.testing.assert_allclose(fit_softmax(z, y, 4, 1e-3), peer.fit(z, y).coef_, atol=1e-7)
 
 
-def test_the_proxy_ignores_the_scale_of_the_features():
+@pytest.mark.parametrize("formula", [softmax_eta, kronecker_eta])
+def test_the_proxy_ignores_the_scale_of_the_features(formula):
     z, y = problem(30, 4, 3)
-    np.testing.assert_allclose(head_eta(z * 50, y, 3, 1e-3), head_eta(z, y, 3, 1e-3), rtol=1e-6)
+    np.testing.assert_allclose(head_eta(z * 50, y, 3, 1e-3, formula), head_eta(z, y, 3, 1e-3, formula), rtol=1e-6)
 
 
-def test_the_proxy_survives_dead_features_and_missing_classes():
-    assert np.isfinite(head_eta(np.zeros((5, 3)), np.zeros(5, dtype=int), 10, 1e-3)).all()
+@pytest.mark.parametrize("formula", [softmax_eta, kronecker_eta])
+def test_the_proxy_survives_dead_features_and_missing_classes(formula):
+    assert np.isfinite(head_eta(np.zeros((5, 3)), np.zeros(5, dtype=int), 10, 1e-3, formula)).all()
 
 
 def test_log_odds_tell_confident_rows_apart():

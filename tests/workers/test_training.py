@@ -10,23 +10,22 @@ from torch.nn import functional
 
 from helpers import job_for, signals_of
 from leakgrid_workers.arrays import unpack
-from leakgrid_workers.data.config import Digits, Gaussian
+from leakgrid_workers.data.config import Cifar10, Digits, Gaussian
 from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.jobs import execute
-from leakgrid_workers.models.config import LinearLoss, Logistic, Mlp, SmallCnn
+from leakgrid_workers.models.config import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
 from leakgrid_workers.models.linear_loss import descend
 from leakgrid_workers.models.networks import build
 from leakgrid_workers.trainers.common import Work
 from leakgrid_workers.trainers.network import initial_model
 from leakgrid_workers.training.adversary import Attacker
 from leakgrid_workers.training.augment import augment
-from leakgrid_workers.training.config import ADVERSARIES, TrainConfig, pgd
+from leakgrid_workers.training.config import ADVERSARIES, FGSM, TrainConfig, pgd
 from leakgrid_workers.training.loop import epochs
 from leakgrid_workers.training.resident import Resident
 
 DIGITS = open_source(Digits(), [])
-FGSM = ADVERSARIES["fgsm"](TrainConfig())
 
 
 def attacker(adversary, epsilon, unit_range=True):
@@ -45,6 +44,56 @@ def test_fgsm_is_one_signed_step_up_the_cross_entropy(cnn_and_batch):
     adversarial = attacker(FGSM, 0.1).perturb(model, x, y)
     functional.cross_entropy(model.eval()(x.requires_grad_()), y).backward()
     torch.testing.assert_close(adversarial, (x + 0.1 * x.grad.sign()).clamp(0, 1))
+
+
+def test_fgsm_with_a_random_start_steps_from_a_uniform_point_and_is_projected_back(cnn_and_batch):
+    model, x, y = cnn_and_batch
+    adversarial = attacker(ADVERSARIES["fgsm_rs"](TrainConfig()), 0.1).perturb(model, x, y)
+    noise = torch.from_numpy(np.random.default_rng(0).random(x.shape, dtype=np.float32))
+    start = (x + 0.1 * (2 * noise - 1)).clamp(0, 1).requires_grad_()
+    functional.cross_entropy(model.eval()(start), y).backward()
+    torch.testing.assert_close(adversarial, (x + (start + 0.125 * start.grad.sign() - x).clamp(-0.1, 0.1)).clamp(0, 1))
+
+
+def test_training_examples_are_crafted_in_eval_mode():
+    recipe = job_for(Digits(), SmallCnn(), 20, "pgd", 0.1, epochs=3, batch_size=10).recipe
+    work = Work(recipe, 0, [DIGITS.draw(0, 20, 0)])
+    model = initial_model(work)
+    list(epochs(model, Resident(work.rows[0], "cpu"), recipe, 0))
+    assert model.body[1].num_batches_tracked == 6  # the steps of SGD, and none of the 60 of PGD
+
+
+def test_resnet18_is_the_form_for_small_images_and_defaults_to_hayess_schedule():
+    model = build(Resnet18(), Cifar10())
+    assert sum(parameter.numel() for parameter in model.parameters()) == 11_173_962
+    sizes = []
+    model.body.layer4.register_forward_hook(lambda module, inputs, output: sizes.append(output.shape))
+    assert model(torch.rand(2, 3, 32, 32)).shape == (2, 10)
+    assert sizes == [(2, 512, 4, 4)]
+    rates = job_for(Cifar10(), Resnet18(), 1000).recipe.descent.rates(8).reshape(200, 8)
+    np.testing.assert_allclose(rates, np.repeat([0.1, 0.01, 0.001], [800, 400, 400]).reshape(200, 8))
+
+
+def test_an_audit_epoch_records_the_model_that_stopping_there_would_give_and_disturbs_nothing():
+    def trained(**train):
+        job = job_for(Digits(), SmallCnn(), 40, "pgd", 0.1, schedule="constant", augment=True, **train)
+        return execute(job, DIGITS)
+
+    watched, plain, shorter = trained(epochs=5, audit_epochs=[9, 2]), trained(epochs=5), trained(epochs=2)
+    assert (watched.weights, watched.signals) == (plain.weights, plain.signals)
+    for recorded, outcome in zip(unpack(watched.curves)["history.margin"], [shorter, plain], strict=True):
+        signals = unpack(outcome.signals)
+        np.testing.assert_array_equal(recorded, np.r_[signals["members.margin"][0], signals["others.margin"][0]])
+
+
+def test_attacking_the_members_too_changes_no_other_signal():
+    job = job_for(Digits(), Mlp(), 1000, "standard", 0.1, epochs=2)
+    plain = signals_of(job).flatten()
+    both = signals_of(replace(job, scoring=job.scoring.model_copy(update={"attack_members": True}))).flatten()
+    margins = both.pop("members.adversarial_margin")[0]
+    np.testing.assert_equal(both, plain)
+    assert (margins[:797] < plain["members.margin"][0, :797]).all()
+    assert np.isnan(margins[797:]).all()  # there are 797 non-members, so only as many members are audited
 
 
 def test_pgd_stays_in_bounds_and_leaves_the_model_as_it_was(cnn_and_batch):
@@ -67,7 +116,7 @@ def test_pgd_finds_a_linear_models_worst_case_however_confident_it_is(confidence
     w = (model.weight[1] - model.weight[0]).detach()
     robust = (x @ w).abs() > 0.2 * w.abs().sum()
     assert 0.2 < robust.float().mean() < 0.8
-    assert torch.equal(attacker(pgd(20), 0.2, False).survives(model, x, (x @ w > 0).long()), robust)
+    assert torch.equal(attacker(pgd(20), 0.2, False).assess(model, x, (x @ w > 0).long())[:, 0] > 0, robust)
 
 
 @pytest.mark.parametrize("mirror", [False, True])
@@ -146,7 +195,7 @@ def test_jobs_repeat_exactly_and_stored_weights_score_the_same(data, model):
 
 
 @pytest.mark.parametrize("model", [Mlp(), Logistic()], ids=lambda config: config.kind)
-@pytest.mark.parametrize("method", ["fgsm", "pgd"])
+@pytest.mark.parametrize("method", ["fgsm", "fgsm_rs", "pgd"])
 def test_adversarial_training_buys_robustness(model, method):
     standard, robust = (signals_of(job_for(Digits(), model, 300, name, 0.1)).others for name in ("standard", method))
     np.testing.assert_array_equal(standard["example_id"], robust["example_id"])
@@ -162,7 +211,8 @@ def test_binary_robust_accuracy_agrees_with_an_attack():
     model = nn.Linear(64, 2)
     model.weight.data, model.bias.data = torch.stack([0 * w[:64], w[:64]]), torch.stack([0 * w[64], w[64]])
     x, y = torch.tensor(rows.flat()[80:]).float(), torch.tensor(rows.y[80:])
-    survived = attacker(pgd(20), 0.1, False).survives(model, x, y)
+    survived, lowest = attacker(pgd(20), 0.1, False).assess(model, x, y).T
+    np.testing.assert_allclose(unpack(outcome.signals)["others.adversarial_margin"][0], lowest, atol=1e-4)
     assert unpack(outcome.signals)["others.robust_correct"][0].tolist() == survived.tolist()
 
 
@@ -204,7 +254,7 @@ def test_training_keeps_every_tensor_on_its_device():
     work = Work(recipe, 0, [DIGITS.draw(0, 20, 0)], "meta")
     model, data = initial_model(work), Resident(work.rows[0], "meta")
     assert [loss.device.type for loss in epochs(model, data, recipe, 0)] == ["meta"]
-    assert attacker(pgd(2), 0.1).survives(model, data.inputs(data.stored), data.y).device.type == "meta"
+    assert attacker(pgd(2), 0.1).assess(model, data.inputs(data.stored), data.y).device.type == "meta"
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

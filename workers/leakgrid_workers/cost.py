@@ -12,7 +12,7 @@ _SECONDS_PER_PASS = 1.5e-4
 def seconds(job: Job, trains: bool) -> float:
     recipe, n = job.recipe, job.recipe.n
     features = recipe.model.feature_count(recipe.data)
-    has_fil = job.scoring is not None and not fil_obstacle(recipe)
+    has_fil = job.scoring is not None and not fil_obstacle(recipe, job.scoring)
     if recipe.trainer == "linear_loss":
         steps = recipe.descent.epochs if recipe.descent and trains else 0
         per_coordinate = 4e-9 * steps + n * (2e-7 if has_fil else 5e-8)
@@ -22,9 +22,12 @@ def seconds(job: Job, trains: bool) -> float:
 
     # In forward passes, a training step costs 3 and each step of an attack 2.
     forward = recipe.model.multiplications(recipe.data) * _SECONDS_PER_MULTIPLICATION
-    assert job.scoring is not None
-    total = 0.05 + n * forward * (3 + 2 * (job.scoring.pgd_steps or 0))
-    if has_fil:
+    scoring, total = job.scoring, 0.05 + 3 * n * forward
+    if scoring:
+        total += n * forward * 2 * (scoring.pgd_steps or 0) * (2 if scoring.attack_members else 1)
+    if has_fil and scoring and scoring.kronecker:
+        total += 3e-10 * features**3 + 5e-8 * n * features * (recipe.data.num_classes + 20)
+    elif has_fil:
         width = min(features, n)
         total += 1e-9 * n * width**3 + 1e-10 * (recipe.data.num_classes * width) ** 3
     if recipe.descent and trains:

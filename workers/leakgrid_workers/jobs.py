@@ -11,22 +11,29 @@ from types import ModuleType
 
 from threadpoolctl import ThreadpoolController
 
+from leakgrid_workers import references
 from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.data.gaussian import GaussianSource
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.recipe import Recipe
 from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Scoring
-from leakgrid_workers.trainers.common import Work
+from leakgrid_workers.trainers.common import Trained, Work
 
 
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
     scoring: Scoring | None
-    """None marks the separate batch of shadow models that a `linear_loss` cell takes its thresholds from."""
+    """None for models of which only predictions are needed: references, and `linear_loss`'s batch of shadows."""
     first: int
     count: int = 1
+    reference: int | None = None
+    """Which of each repeat's reference models this is, if it is one."""
+
+    @property
+    def role(self) -> str:
+        return "target" if self.scoring else "shadow" if self.reference is None else f"reference{self.reference}"
 
     @property
     def uses_torch(self) -> bool:
@@ -49,20 +56,25 @@ def trainer_of(job: Job) -> ModuleType:
 
 
 def execute(job: Job, source: Source, device: str = "cpu", weights: bytes | None = None) -> Outcome:
-    recipe = job.recipe
-    if job.scoring is None:
+    recipe, repeats = job.recipe, range(job.first, job.first + job.count)
+    if job.role == "shadow":
         assert isinstance(source, GaussianSource)
         source = replace(source, stream=Stream.SHADOW_ROWS)
-    trainer = trainer_of(job)
-    rows = [source.draw(recipe.seed, recipe.n, job.first + offset) for offset in range(job.count)]
-    work = Work(recipe, job.first, rows, device)
-    environment = dict(_versions())
+    rows = [source.draw(recipe.seed, recipe.n, repeat) for repeat in repeats]
+    if job.reference is not None:
+        orders = [references.row_order(recipe, len(rows[0].y), repeat, job.reference) for repeat in repeats]
+        rows = [each.reordered(order) for each, order in zip(rows, orders, strict=True)]
+        recipe = references.own_recipe(recipe, job.reference)
+
+    trainer, work = trainer_of(job), Work(recipe, job.first, rows, device)
     with _numerics(job, device) as device_name:
-        environment["device"] = device_name
-        if weights is not None:
-            return Outcome(pack(trainer.score(work, unpack(weights), job.scoring).flatten()), None, None, environment)
-        trained = trainer.train(work)
+        trained = trainer.train(work) if weights is None else Trained(unpack(weights))
         signals = trainer.score(work, trained.weights, job.scoring)
+    if job.reference is not None:
+        signals = references.in_targets_order(signals, orders)
+    environment = _versions() | {"device": device_name}
+    if weights is not None:
+        return Outcome(pack(signals.flatten()), None, None, environment)
     return Outcome(pack(signals.flatten()), pack(trained.weights), pack(trained.curves), environment)
 
 

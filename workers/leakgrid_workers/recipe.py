@@ -18,6 +18,8 @@ TRAINING_VERSION = 1
 
 METHODS = ("standard", *ADVERSARIES, *CLOSED_FORMS)
 
+_NETWORK_TRAINING = {"batch_size": 50, "lr": 0.05, "schedule": "cosine", "momentum": 0.9, "weight_decay": 5e-4}
+
 Trainer = Literal["linear_loss", "binary", "softmax", "network"]
 
 
@@ -36,10 +38,10 @@ class Recipe(Config):
     def generator(self, stream: Stream, repeat: int) -> np.random.Generator:
         return generator(stream, self.seed, self.n, repeat)
 
-    def train_settings(self) -> dict[str, Any]:
+    def train_settings(self, method: str) -> dict[str, Any]:
         """The values in force, under the names of the spec's `train` section."""
-        settings = self.descent.model_dump() if self.descent else {}
-        if self.adversary and self.adversary.random_start:
+        settings = self.descent.model_dump(mode="json", exclude_none=True) if self.descent else {}
+        if self.adversary and method == "pgd":
             settings |= {"pgd_steps": self.adversary.steps, "pgd_step_size": self.adversary.step_size}
         return settings
 
@@ -51,8 +53,9 @@ def trainer_for(data: DataConfig, model: ModelConfig) -> Trainer:
 
 
 def methods_for(data: DataConfig, model: ModelConfig) -> tuple[str, ...]:
-    closed_forms = {"linear_loss": tuple(CLOSED_FORMS), "binary": ("robust_exact",)}
-    return ("standard", *ADVERSARIES, *closed_forms.get(trainer_for(data, model), ()))
+    closed_forms = {"linear_loss": tuple(CLOSED_FORMS), "binary": ("robust_exact",)}.get(trainer_for(data, model))
+    # These models train on the exact worst case, which one step from a random start falls short of.
+    return ("standard", "fgsm", "pgd", *closed_forms) if closed_forms else ("standard", *ADVERSARIES)
 
 
 def resolve(
@@ -75,7 +78,7 @@ def resolve(
     elif trainer == "linear_loss":
         descent = _linear_loss_descent(data, model, train, n)
     elif trainer == "network" or (trainer == "softmax" and epsilon):
-        descent = _sgd(data, model, train)
+        descent = _with_audit_epochs(_sgd(data, model, train))
         adversary = ADVERSARIES[method](train) if epsilon else None
     return Recipe(
         trainer=trainer,
@@ -106,17 +109,17 @@ def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:
     if not isinstance(data, Images):
         given.pop("augment", None)
     if isinstance(model, Network):
-        defaults = Descent(
-            epochs=model.DEFAULT_EPOCHS,
-            batch_size=50,
-            lr=0.05,
-            schedule="cosine",
-            momentum=0.9,
-            weight_decay=5e-4,
-        )
-        return defaults.model_copy(update=given)
+        return Descent(**_NETWORK_TRAINING | model.DEFAULT_TRAINING | given)
     # Robust softmax regression minimises the objective of its standard twin, so the penalty is model.l2.
     assert isinstance(model, Logistic)
     lr = 16 / model.feature_count(data)
     defaults = Descent(epochs=300, batch_size=250, lr=lr, schedule="cosine", momentum=0.9)
     return defaults.model_copy(update=given | {"weight_decay": model.l2, "augment": False})
+
+
+def _with_audit_epochs(descent: Descent) -> Descent:
+    """Epochs past the end are dropped, so that a spec can be shortened by train.epochs alone."""
+    chosen = None
+    if descent.audit_epochs:
+        chosen = tuple(sorted({min(epoch, descent.epochs) for epoch in (*descent.audit_epochs, descent.epochs)}))
+    return descent.model_copy(update={"audit_epochs": chosen})

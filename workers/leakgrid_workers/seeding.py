@@ -17,7 +17,9 @@ class Stream(IntEnum):
     BATCHES = 3
     TRAINING_ADVERSARY = 4
     AUDIT_ADVERSARY = 5
+    REFERENCE_ROWS = 6
+    REFERENCE_SEED = 7
 
 
-def generator(stream: Stream, seed: int, n: int, index: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), n, index)))
+def generator(stream: Stream, seed: int, n: int, *index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), n, *index)))

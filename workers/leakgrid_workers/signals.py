@@ -9,9 +9,13 @@ import numpy as np
 from leakgrid_workers.arrays import Array, Arrays
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.fields import Config
+from leakgrid_workers.models.softmax import log_odds
 
-SIGNALS_VERSION = 1
+SIGNALS_VERSION = 2
 """Raise this when a change alters the signals that given weights lead to."""
+
+HISTORY = "history."
+"""Among a model's curves, this prefix marks arrays that are indexed [audit epoch, example]."""
 
 _GROUPS = ("members", "others", "models")
 
@@ -22,6 +26,10 @@ class Scoring(Config):
     epsilon: float
     pgd_steps: int | None = None
     head_l2: float | None = None
+    kronecker: bool | None = None
+    """Whether a softmax layer's FIL uses the factored Hessian."""
+    attack_members: bool | None = None
+    """Whether members are attacked as well as non-members, which doubles that work."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Signals:
     `members` and `others` (the non-members) have a second axis over examples, and hold `example_id`,
     `label`, `loss`, `margin` (the log-odds φ, or y⟨θ, x⟩) and `correct`, with `logits` where there are any.
     Members add `fil` and `fil_features`, NaN where undefined, and non-members `robust_correct`.
-    `models` holds diagnostics.
+    Whichever rows were attacked have `adversarial_margin`. `models` holds diagnostics.
     """
 
     members: Arrays
@@ -76,3 +84,12 @@ class Signals:
 def sign_correct(margins: Array) -> Array:
     """A score of exactly zero is a coin toss, so that a zero model reads as 50% and not as 0 or 100%."""
     return ((np.sign(margins) + 1) / 2).astype(np.float32)
+
+
+def predictions(logits: Array, y: Array) -> Arrays:
+    """`margin`, `loss` and `correct`. Tied classes share the credit, as if one were picked at random."""
+    if not np.isfinite(logits).all():
+        raise NumericalError("Training diverged: the model gives NaN or infinite logits. Lower train.lr.")
+    margins, is_top = log_odds(logits, y), logits == logits.max(axis=1, keepdims=True)
+    credit = is_top[np.arange(len(y)), y] / is_top.sum(axis=1)
+    return {"margin": margins, "loss": np.logaddexp(0, -margins), "correct": credit.astype(np.float32)}

@@ -1,7 +1,6 @@
 """The commands and their options. Each imports what it needs when called, to keep `--help` quick."""
 
 import json
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +30,10 @@ HomeOption = Annotated[
 DataOption = Annotated[
     Path | None, typer.Option("--data-dir", help="Where data sets are read from. Default: LEAKGRID_DATA_DIR")
 ]
+NameArgument = Annotated[str, typer.Argument(help="The name in the spec. Its latest sweep is used.")]
+MetricOption = Annotated[
+    str, typer.Option(help="What is compared: a column such as membership_accuracy or mia_lira_auc.")
+]
 
 
 class PlanFormat(StrEnum):
@@ -43,6 +46,9 @@ class ResultsFormat(StrEnum):
     csv = "csv"
     json = "json"
     parquet = "parquet"
+
+
+FormatOption = Annotated[ResultsFormat, typer.Option("--format", case_sensitive=False)]
 
 
 def _print_version(wanted: bool) -> None:
@@ -113,23 +119,56 @@ def run(spec: SpecArgument, overrides: SetOption = None, home: HomeOption = None
 
 @app.command()
 def results(
-    name: Annotated[str, typer.Argument(help="The name in the spec. Its latest sweep is shown.")],
+    name: NameArgument,
     per_example: Annotated[bool, typer.Option("--per-example", help="A row per example, not per cell.")] = False,
-    output_format: Annotated[ResultsFormat, typer.Option("--format", case_sensitive=False)] = ResultsFormat.table,
+    most_exposed: Annotated[
+        int | None, typer.Option(metavar="K", min=1, help="Each cell's K most exposed members, by id.")
+    ] = None,
+    output_format: FormatOption = ResultsFormat.table,
     home: HomeOption = None,
 ) -> None:
     """Print a sweep's results. The table is a summary; the other formats have every column."""
-    from leakgrid.cli.tables import print_cells, print_examples, write_table
+    from leakgrid.cli.tables import print_cells, print_examples, show
     from leakgrid.results import find_sweep
 
-    if output_format is ResultsFormat.parquet and sys.stdout.isatty():
-        raise InputError("Parquet is binary. Send it to a file: add > results.parquet")
+    if per_example and most_exposed:
+        raise InputError("Choose one of --per-example and --most-exposed.")
     sweep = find_sweep(name, Home.locate(home))
-    table = sweep.examples() if per_example else sweep.results()
-    if output_format is ResultsFormat.table:
-        (print_examples if per_example else print_cells)(table)
+    if per_example or most_exposed:
+        show(sweep.most_exposed(most_exposed) if most_exposed else sweep.examples(), output_format, print_examples)
     else:
-        write_table(table, output_format.value)
+        show(sweep.results(), output_format, print_cells)
+
+
+@app.command()
+def compare(
+    name: NameArgument,
+    metric: MetricOption = "membership_auc",
+    output_format: FormatOption = ResultsFormat.table,
+    home: HomeOption = None,
+) -> None:
+    """Say whether each method leaks more or less than standard training, and by how much."""
+    from leakgrid.cli.comparing import print_comparison
+    from leakgrid.cli.tables import show
+    from leakgrid.results import find_sweep
+
+    show(find_sweep(name, Home.locate(home)).comparison(metric), output_format, print_comparison)
+
+
+@app.command()
+def report(
+    name: NameArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A folder, or an .html file for the report alone. Default: the sweep's."),
+    ] = None,
+    metric: MetricOption = "membership_auc",
+    home: HomeOption = None,
+) -> None:
+    """Write the offline HTML report, with every figure as PNG and PDF, and print its path."""
+    from leakgrid.results import find_sweep
+
+    print(find_sweep(name, Home.locate(home)).report(output, metric))
 
 
 @app.command()

@@ -32,7 +32,7 @@ def print_plan(summary: dict[str, Any]) -> None:
     lines |= {f"grid.{axis}": _show(values)[1:-1] for axis, values in spec["grid"].items()}
     lines |= {key: str(spec[key]) for key in ("repeats", "seed") if key in spec}
     lines["cells"] = f"{summary['cells']:,}"
-    lines["models"] = f"{summary['models']:,}, shadow models included"
+    lines["models"] = f"{summary['models']:,}, shadows and any references included"
     lines["cached"] = (
         "unknown" if cached is None else f"{cached:,}, which leaves {summary['models'] - cached:,} to train"
     )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from leakgrid.cli.comparing import print_comparison
 from leakgrid.cli.tables import print_cells
 from leakgrid.engine.coordinator import Finished, prepare, run_plan
 from leakgrid.engine.progress import Display
@@ -21,6 +22,7 @@ def run_spec(spec: str, home: Home, overrides: Sequence[str]) -> int:
     print_cells(table.head(_ROWS_SHOWN))
     if len(table) > _ROWS_SHOWN:
         print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', finished.sweep.name)}")
+    _compare(finished, home)
     return _conclude([finished], home)
 
 
@@ -32,6 +34,7 @@ def run_demo(home: Home) -> int:
     print(f"The other sizes: {command(home, 'results', gaussian.sweep.name)}")
     print("\nA small network on handwritten digits")
     print_cells(digits.sweep.results())
+    _compare(digits, home)
     return _conclude([gaussian, digits], home)
 
 
@@ -52,9 +55,19 @@ def _run(spec: str, home: Home, overrides: Sequence[str]) -> Finished:
     return finished
 
 
+def _compare(finished: Finished, home: Home) -> None:
+    table = finished.sweep.comparison()
+    if len(table):
+        print()
+        print_comparison(table.head(_ROWS_SHOWN))
+    if len(table) > _ROWS_SHOWN:
+        print(f"These are {_ROWS_SHOWN} of {len(table):,}. All: {command(home, 'compare', finished.sweep.name)}")
+
+
 def _conclude(runs: list[Finished], home: Home) -> int:
     print()
     for finished in runs:
+        print(f"Report: {_near(finished.sweep.folder / 'report.html')}")
         print(f"Figures: {_near(finished.sweep.folder / 'figures')}")
     uri = home.tracking_uri
     served = uri.startswith(("http", "databricks"))

@@ -4,6 +4,7 @@ import json
 import string
 import sys
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from leakgrid_workers.audit.flags import FLAGS
+from leakgrid_workers.errors import InputError
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
@@ -22,10 +24,14 @@ _FIL_KINDS = {
 }
 
 
-def write_table(table: pd.DataFrame, output_format: str) -> None:
-    if output_format == "csv":
+def show(table: pd.DataFrame, output_format: str, summarise: Callable[[pd.DataFrame], None]) -> None:
+    if output_format == "table":
+        summarise(table)
+    elif output_format == "csv":
         table.to_csv(sys.stdout, index=False)
     elif output_format == "parquet":
+        if sys.stdout.isatty():
+            raise InputError("Parquet is binary. Send it to a file: add > results.parquet")
         sys.stdout.buffer.write(table.to_parquet(index=False))
     else:
         # pandas's own writer rounds, which would turn a small FIL into 0.
@@ -44,19 +50,22 @@ def print_cells(results: pd.DataFrame) -> None:
 
     rows = []
     for row in results.to_dict("records"):
-        shown = {"ε" if axis == "epsilon" else axis: _number(row[axis], ".4g") for axis in axes}
-        shown |= {f"{name}\nacc.": _number(row[f"{name}_accuracy"], ".2f") for name in accuracies}
+        shown = {"ε" if axis == "epsilon" else axis: number(row[axis], ".4g") for axis in axes}
+        shown |= {f"{name}\nacc.": number(row[f"{name}_accuracy"], ".2f") for name in accuracies}
         shown["loss gap"] = _with_interval(row, "loss_gap", 2)
         if has_theory:
-            shown["theory"] = _number(row["theory_loss_gap" + "_hayes" * (row["method"] == "hayes")], "z.2f")
+            shown["theory"] = number(row["theory_loss_gap" + "_hayes" * (row["method"] == "hayes")], "z.2f")
         shown["membership\naccuracy"] = _with_interval(row, "membership_accuracy", 3)
-        shown["mean\nFIL"] = _number(row["fil_mean"], ".3g")
+        shown["loss\nAUC"] = number(row["membership_auc"], ".3f")
+        if "mia_lira_auc" in row:
+            shown["LiRA\nAUC"] = number(row["mia_lira_auc"], ".3f")
+        shown["mean\nFIL"] = number(row["fil_mean"], ".3g")
         if len(kinds) > 1:
             shown["FIL kind"] = row["fil_kind"]
         marks = "" if pd.isna(row["flags"]) else "".join(letters[flag] for flag in row["flags"].split())
         shown[""] = marks if row["status"] == "finished" else row["status"]
         rows.append(shown)
-    _print_rows(rows)
+    print_rows(rows)
 
     radii = " or ".join(f"{epsilon:.4g}" for epsilon in results["eval_epsilon"].unique()[:5])
     lead = "± spans the 95% interval. Guessing membership scores 0.5."
@@ -64,7 +73,11 @@ def print_cells(results: pd.DataFrame) -> None:
     notes = [" ".join([lead, *(_FIL_KINDS[kind] for kind in kinds)])]
     notes += [f"{letter}: {FLAGS[flag]}" for flag, letter in letters.items()]
     for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
-        notes.append(f"{' '.join(f'{axis}={_number(row[axis])}' for axis in axes)} failed: {row['error']}")
+        notes.append(f"{' '.join(f'{axis}={number(row[axis])}' for axis in axes)} failed: {row['error']}")
+    print_notes(notes)
+
+
+def print_notes(notes: list[str]) -> None:
     for note in notes:
         print(textwrap.fill(note, min(Console().width, 100), subsequent_indent="   " * (note is not notes[0])))
 
@@ -73,30 +86,30 @@ def print_examples(examples: pd.DataFrame) -> None:
     if examples.empty:
         print("There are no per-example rows.")
         return
-    rows = examples.head(_EXAMPLES_SHOWN).to_dict("records")
-    _print_rows([{str(name): _number(value, ".4g") for name, value in row.items()} for row in rows])
+    rows = examples.head(_EXAMPLES_SHOWN).filter(regex="^(?!mia_)").to_dict("records")
+    print_rows([{str(name): number(value, ".4g") for name, value in row.items()} for row in rows])
     if len(examples) > _EXAMPLES_SHOWN:
         print(f"These are {_EXAMPLES_SHOWN} of {len(examples):,} rows. For all, use --format csv, json or parquet.")
 
 
-def _print_rows(rows: list[dict[str, str]]) -> None:
+def print_rows(rows: list[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for name in rows[0]:
-        table.add_column(name, justify="left" if name in ("method", "") else "right", no_wrap=True)
+        table.add_column(name, justify="left" if name in ("method", "verdict", "") else "right", no_wrap=True)
     for row in rows:
         table.add_row(*row.values())
     # Wider than any terminal: a wrapped line can be read, and a number cut short can't.
     Console(width=10_000, markup=False, highlight=False).print(table)
 
 
-def _number(value: Any, form: str = "g") -> str:
+def number(value: Any, form: str = "g") -> str:
     return "" if pd.isna(value) else format(value, form) if isinstance(value, float) else str(value)
 
 
 def _with_interval(row: dict[Any, Any], name: str, digits: int) -> str:
     value, low, high = (row[name + end] for end in ("", "_low", "_high"))
     if pd.isna(low):
-        return _number(value, f"z.{digits}f")
+        return number(value, f"z.{digits}f")
     reach = max(value - low, high - value)
     while 0 < reach < 10**-digits and digits < 6:  # ±0.00 would read as certainty
         digits += 1

@@ -1,47 +1,69 @@
 """From a cell's stored signals to the audit that the ledger keeps."""
 
 import json
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from leakgrid.ledger import Ledger
 from leakgrid.plan import Cell, Unit
-from leakgrid_workers.arrays import unpack
-from leakgrid_workers.audit.cell import audit
+from leakgrid_workers.arrays import Arrays, pack, unpack
+from leakgrid_workers.audit.cell import audit, audit_epoch
+from leakgrid_workers.data.rows import Source
 from leakgrid_workers.fisher.kinds import fil_obstacle
-from leakgrid_workers.signals import Signals
+from leakgrid_workers.signals import HISTORY, Signals
 
 
-def audit_cell(ledger: Ledger, cell: Cell) -> dict[str, Any]:
-    repeats, units = cell.variant.repeats, cell.units()
-    models = [unit for unit in units if unit.job.scoring]
-    shadows = [unit for unit in units if not unit.job.scoring]
-    targets = [unit for unit in models if unit.job.first < repeats]
+def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, Any], bytes]:
+    """The audit's body, and its packed `Details`."""
+    repeats, data, by_role = cell.variant.repeats, cell.variant.data, defaultdict(list)
+    for unit in cell.units():
+        by_role[unit.job.role].append(unit)
+    signals = {role: _signals(ledger, units) for role, units in by_role.items()}
+    models, shadow_batch = signals.pop("target"), signals.pop("shadow", None)
     result = audit(
-        _signals(ledger, models),
+        models,
         repeats,
-        cell.variant.audit.attacks,
-        shadow_batch=_signals(ledger, shadows) if shadows else None,
-        fixed_split=cell.variant.data.fixed_split,
+        cell.attacks,
+        shadow_batch=shadow_batch,
+        references=list(signals.values()),
+        labels=data.labels,
+        fixed_split=data.fixed_split,
     )
+    targets = [unit for unit in by_role["target"] if unit.job.first < repeats]
+    curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]
     environments = [ledger.environment(unit.weights_key) for unit in targets]
-    return {
+    body = {
         "metrics": dict(sorted(result.metrics.items())),
-        "flags": [flag for flag in (*result.flags, fil_obstacle(cell.recipe)) if flag],
-        "curves": _mean_curves(ledger, targets),
+        "flags": [flag for flag in (*result.flags, fil_obstacle(cell.recipe, cell.scoring)) if flag],
+        "curves": _mean_curves(curves[: len(targets)], [unit.job.count for unit in targets]),
+        "history": _history(cell, models, curves),
         "environments": list({json.dumps(environment): environment for environment in environments}.values()),
+        "data": f"{data.kind}, {source.description}",
         "signals": [unit.signals_key for unit in targets],
+        "details": cell.audit_key,
     }
+    return body, pack(result.details.flatten())
 
 
 def _signals(ledger: Ledger, units: list[Unit]) -> Signals:
     return Signals.join([Signals.unflatten(unpack(ledger.load("signals", unit.signals_key))) for unit in units])
 
 
-def _mean_curves(ledger: Ledger, units: list[Unit]) -> dict[str, list[float]]:
-    curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in units]
-    counts = [unit.job.count for unit in units]
-    return {
-        name: np.average([each[name] for each in curves], axis=0, weights=counts).tolist() for name in sorted(curves[0])
-    }
+def _mean_curves(curves: list[Arrays], counts: list[int]) -> dict[str, list[float]]:
+    names = [name for name in sorted(curves[0]) if not name.startswith(HISTORY)]
+    return {name: np.average([each[name] for each in curves], axis=0, weights=counts).tolist() for name in names}
+
+
+def _history(cell: Cell, models: Signals, curves: list[Arrays]) -> list[dict[str, float]]:
+    """The metrics at each audit epoch."""
+    descent, history = cell.recipe.descent, []
+    ids = np.hstack([models.members["example_id"], models.others["example_id"]])
+    for index, epoch in enumerate((descent and descent.audit_epochs) or ()):
+        rows = {
+            name: np.stack([each[HISTORY + name][index] for each in curves]) for name in ("margin", "loss", "correct")
+        }
+        then = Signals.split(cell.recipe.n, rows | {"example_id": ids}, {}, {}, models.models)
+        history.append({"epoch": epoch, **audit_epoch(then, cell.variant.repeats, cell.variant.data.fixed_split)})
+    return history

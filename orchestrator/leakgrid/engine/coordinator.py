@@ -19,7 +19,7 @@ from leakgrid.ledger import Ledger, SweepRecord, open_ledger
 from leakgrid.outputs import write_outputs
 from leakgrid.plan import Plan, make_plan
 from leakgrid.results import Sweep
-from leakgrid_workers.data.loading import download
+from leakgrid_workers.data.download import download
 from leakgrid_workers.errors import InputError, LeakgridError
 
 _PACKAGES = ("leakgrid", "torch", "torchvision", "numpy", "scipy", "scikit-learn", "ray", "mlflow")
@@ -79,7 +79,7 @@ def run_plan(plan: Plan, home: Home, display: Display) -> Finished:
                 children.append(driver)
                 if error := _follow(driver, children, display):
                     raise error
-            display.set_stage("drawing figures")
+            display.set_stage("writing the report")
             write_outputs(ledger, sweep.id, sweep.folder)
         except BaseException as error:
             ledger.end_sweep(sweep.id, "failed" if isinstance(error, Exception) else "interrupted")
@@ -111,12 +111,16 @@ def _sole_runner(sweep: Sweep, home: Home) -> Iterator[None]:
 
 def _begin(ledger: Ledger, plan: Plan) -> None:
     # A cell whose files were deleted is made again whole, so that its row and its examples always agree.
-    audited, signals, weights = ledger.audit_keys(), ledger.keys("signals"), ledger.keys("weights")
+    audited, details = ledger.audit_keys(), ledger.keys("details")
+    signals, weights = ledger.keys("signals"), ledger.keys("weights")
     ledger.drop_audits(
         cell.audit_key
         for cell in plan.cells
         if cell.audit_key in audited
-        and any(unit.signals_key not in signals or unit.weights_key not in weights for unit in cell.units())
+        and (
+            cell.audit_key not in details
+            or any(unit.signals_key not in signals or unit.weights_key not in weights for unit in cell.units())
+        )
     )
     versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}}
     record = SweepRecord(plan.sweep_id, plan.spec.name, describe.resolved_spec(plan), versions, "running")

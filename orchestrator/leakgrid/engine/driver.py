@@ -129,8 +129,11 @@ class _Sweep:
                 ("curves", unit.weights_key): outcome.curves,
             }
             self._trained += unit.job.count
+        self._store(blobs, outcome.environment)
+
+    def _store(self, blobs: dict[tuple[Kind, str], bytes], environment: dict[str, str]) -> None:
         try:
-            self._ledger.save(blobs, outcome.environment)
+            self._ledger.save(blobs, environment)
         except OSError as error:
             raise LeakgridError(f"Can't store a result: {error}. What finished before is kept.") from error
 
@@ -138,10 +141,11 @@ class _Sweep:
         cell = self._plan.cells[position]
         if cell.audit_key not in self._audited:
             try:
-                body = audit_cell(self._ledger, cell)
+                body, details = audit_cell(self._ledger, cell, self._plan.sources[cell.variant.data])
             except Exception as error:
                 self._fail(position, describe_error(error))
                 return
+            self._store({("details", cell.audit_key): details}, {})
             self._ledger.save_audit(cell.audit_key, body)
             self._audited.add(cell.audit_key)
         del self._lacking[position]

@@ -7,3 +7,4 @@ grid:
   epsilon: [0.1]
   method: [standard, fgsm, pgd]
 repeats: 8
+train: {audit_epochs: [1, 2, 5, 10, 25, 50]}

@@ -19,6 +19,7 @@ from leakgrid_workers.recipe import methods_for
 MAX_CELLS = 100_000
 MAX_ROWS_PER_CELL = 20_000_000
 """The limit on repeats × n: a cell's signals are audited in memory."""
+MAX_REFERENCE_ROWS = 50_000_000
 
 _TOP_KEYS = ["name", "data", "model", "grid", "repeats", "seed", "train", "audit", "resources"]
 _SECTIONS = ("data", "model", "train", "audit", "")
@@ -158,6 +159,11 @@ def _check_together(
     if not document.problems and repeats * max(sizes) > MAX_ROWS_PER_CELL:
         message = f"repeats × n may be at most {MAX_ROWS_PER_CELL:,}, not {repeats:,} × {max(sizes):,}."
         document.report(where("", "repeats"), message)
+    references = max((audit.references_used for audit in configs["audit"]), default=0)
+    if not document.problems and references * repeats * max(sizes) > MAX_REFERENCE_ROWS:
+        given = f"{references:,} × {repeats:,} × {max(sizes):,}"
+        message = f"references × repeats × n may be at most {MAX_REFERENCE_ROWS:,}, not {given}."
+        document.report(where("audit", "references"), message)
 
 
 def _check_radius(document: Document, path: KeyPath, epsilon: float) -> None:

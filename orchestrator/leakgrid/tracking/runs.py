@@ -11,7 +11,8 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from leakgrid.home import Home
 from leakgrid.ledger import CellRecord, Ledger, SweepRecord
-from leakgrid.results import cell_row, examples_table
+from leakgrid.tables.cells import cell_row
+from leakgrid.tables.examples import examples_table
 from leakgrid.tracking.store import experiment_id
 from leakgrid_workers.audit.flags import FLAGS
 
@@ -58,7 +59,7 @@ class SweepRuns:
             run = self._client.create_run(self._experiment, tags=tags, run_name=cell.name[:250])
             self._run_ids[cell.position] = run.info.run_id
         run_id = self._run_ids[cell.position]
-        params = {**cell.axes, **cell.settings, "fil_kind": cell.facts["fil_kind"]}
+        params = {**cell.axes, **cell.settings, **{name: cell.facts[name] for name in ("fil_kind", "exposure_attack")}}
         self._client.log_batch(
             run_id,
             metrics=list(_metrics(cell)),
@@ -68,7 +69,7 @@ class SweepRuns:
         if cell.audit:
             if run_id in self._had_failed:
                 self._client.delete_tag(run_id, "leakgrid.error")
-            file, examples = self._scratch / "per_example.csv", examples_table(ledger, cell)
+            file, examples = self._scratch / "per_example.csv", examples_table(ledger, [cell])
             # The axes go last, since the UI's preview has room for only a few columns.
             examples[[*examples.columns[len(cell.axes) :], *cell.axes]].to_csv(file, index=False)
             self._client.log_artifact(run_id, str(file))
@@ -82,6 +83,8 @@ class SweepRuns:
         folder = self._home.sweep_folder(self._sweep.name, self._sweep.id)
         if state in _END_STATES and folder.exists():
             self._client.log_artifacts(self._parent.run_id, str(folder))
+            if (verdicts := folder / "verdicts.md").exists():
+                self._client.set_tag(self._parent.run_id, "mlflow.note.content", verdicts.read_text("utf-8")[:5000])
         self._client.set_terminated(self._parent.run_id, _END_STATES.get(state, "KILLED"))
 
     def _create_parent(self) -> Any:
@@ -112,6 +115,8 @@ def _metrics(cell: CellRecord) -> Iterator[Metric]:
         for epoch, value in zip(epochs, values, strict=True):
             if math.isfinite(value):
                 yield Metric(f"epoch_{name}", value, moment, round(epoch))
+    for row in cell.audit.get("history", ()):
+        yield from (Metric(f"epoch_{name}", row[name], moment, row["epoch"]) for name in row if name != "epoch")
 
 
 def _cell_tags(cell: CellRecord) -> dict[str, str]:

@@ -1,37 +1,129 @@
 """Membership attacks. A higher score means member, and no threshold is ever chosen on the target."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from leakgrid_workers.arrays import Array, Arrays
-from leakgrid_workers.signals import Signals
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.audit import scores
+from leakgrid_workers.audit.evidence import Evidence
+from leakgrid_workers.audit.thresholds import best_threshold, transfer
+
+OWN_SPREAD_FROM = 64
+"""With fewer references, LiRA pools its standard deviations over the examples."""
+_MOST_STAND_INS = 8
 
 
 @dataclass(frozen=True)
 class Attack:
-    score: Callable[[Arrays], Array]
-    """Ranks one side's examples."""
-    guess: Callable[[Arrays, Signals], Array]
-    """Says which of one side's examples are members, given each repeat's shadow."""
+    score: Callable[[Evidence], Array]
+    """Ranks the audited rows."""
+    guess: Callable[["Attack", Evidence, Array], Array]
+    """Says which of them are members, given their scores."""
+    uses_shadow: bool = False
+    references: int = 0
+    """The fewest that it works with."""
+    needs_classifier: bool = False
+    """Then it doesn't apply to `linear_loss`."""
 
 
-def _low_loss(side: Arrays) -> Array:
+def _low_loss(evidence: Evidence) -> Array:
     """The margin orders examples as the loss does, and doesn't round to a tie."""
-    return side["margin"]
+    return evidence.rows["margin"]
 
 
-def _malt_median(side: Arrays, shadow: Signals) -> Array:
-    medians = [np.median(rows["loss"], axis=1, keepdims=True) for rows in (shadow.members, shadow.others)]
-    return side["loss"] <= (medians[0] + medians[1]) / 2
+def _modified_entropy(evidence: Evidence) -> Array:
+    y = np.searchsorted(evidence.labels, evidence.rows["label"])
+    return np.stack([scores.modified_entropy(*repeat) for repeat in zip(evidence.rows["logits"], y, strict=True)])
 
 
-def _malt_mean(side: Arrays, shadow: Signals) -> Array:
-    return side["loss"] <= shadow.members["loss"].mean(axis=1, keepdims=True)
+def _mast(evidence: Evidence) -> Array:
+    return scores.mast(evidence.rows["loss"], evidence.references["loss"], evidence.references["trained_on"])
+
+
+def _lira(formula: Callable[[Array, Array, Array, bool], Array], evidence: Evidence) -> Array:
+    known, pooled = evidence.references, evidence.reference_count < OWN_SPREAD_FROM
+    return formula(evidence.rows["margin"], known["margin"], known["trained_on"], pooled)
+
+
+def _rmia_ratio(evidence: Evidence) -> Array:
+    return scores.rmia_ratio(evidence.rows["loss"], evidence.references["loss"])
+
+
+def _rmia(evidence: Evidence) -> Array:
+    """The non-members stand for the attacker's sample of the population. The order of the scores doesn't use that."""
+    return scores.rmia(_rmia_ratio(evidence), ~evidence.rows["member"])
+
+
+def _malt_median(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    sides = evidence.shadow.members, evidence.shadow.others
+    medians = [np.median(rows["loss"], axis=1, keepdims=True) for rows in sides]
+    return evidence.rows["loss"] <= (medians[0] + medians[1]) / 2
+
+
+def _malt_mean(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    return evidence.rows["loss"] <= evidence.shadow.members["loss"].mean(axis=1, keepdims=True)
+
+
+def _yeom(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    return evidence.rows["loss"] <= evidence.train_loss[:, None]
+
+
+def _not_negative(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    return score >= 0
+
+
+def _as_on_the_shadow(attack: Attack, evidence: Evidence, score: Array, per_class: bool = False) -> Array:
+    shadow = evidence.of_shadow
+    both = evidence.rows | {"score": score}, shadow.rows | {"score": attack.score(shadow)}
+    guesses = []
+    for repeat in range(len(score)):
+        target, known = ({name: values[repeat] for name, values in rows.items()} for rows in both)
+        guesses.append(transfer(target, known, per_class))
+    return np.stack(guesses)
+
+
+def _as_on_the_references(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    """The best threshold against references that stand in for the target."""
+    count = evidence.reference_count
+    leave_out = count - 2 >= attack.references
+    stand_ins = [evidence.of_reference(index, leave_out) for index in range(min(count, _MOST_STAND_INS))]
+    theirs = np.hstack([attack.score(each) for each in stand_ins])
+    members = np.hstack([each.rows["member"] for each in stand_ins])
+    return score > np.array([[best_threshold(*repeat)] for repeat in zip(theirs, members, strict=True)])
+
+
+def _rmia_guess(attack: Attack, evidence: Evidence, score: Array) -> Array:
+    """By the ratio. The shares' steps fall at the non-members, and a threshold on them would learn that."""
+    return _as_on_the_references(replace(attack, score=_rmia_ratio), evidence, _rmia_ratio(evidence))
 
 
 ATTACKS = {
-    "malt_median": Attack(_low_loss, _malt_median),
-    "malt_mean": Attack(_low_loss, _malt_mean),
+    "malt_median": Attack(_low_loss, _malt_median, uses_shadow=True),
+    "malt_mean": Attack(_low_loss, _malt_mean, uses_shadow=True),
+    "yeom": Attack(_low_loss, _yeom),
+    "gap": Attack(lambda evidence: evidence.rows["correct"].astype(float), lambda attack, evidence, score: score),
+    "modified_entropy": Attack(
+        _modified_entropy, partial(_as_on_the_shadow, per_class=True), uses_shadow=True, needs_classifier=True
+    ),
+    "adversarial_loss": Attack(
+        lambda evidence: evidence.rows["adversarial_margin"], _as_on_the_shadow, uses_shadow=True, needs_classifier=True
+    ),
+    "mast": Attack(_mast, _not_negative, references=2),
+    "lira": Attack(partial(_lira, scores.lira), _not_negative, references=4),
+    "lira_offline": Attack(partial(_lira, scores.lira_offline), _as_on_the_references, references=4),
+    "rmia": Attack(_rmia, _rmia_guess, references=2),
 }
+
+
+def exposure_attack(attacks: Sequence[str]) -> str:
+    """The attack that says how exposed each example is. A fixed order, since the best on the day would be luck."""
+    return next((name for name in ("lira", "lira_offline", "rmia", "mast") if name in attacks), "malt_median")
+
+
+def distinct_rankings(attacks: Sequence[str]) -> dict[str, str]:
+    """For each attack, the first of `attacks` with the same scores, and so the same ROC curve."""
+    first: dict[object, str] = {}
+    return {name: first.setdefault(ATTACKS[name].score, name) for name in attacks}

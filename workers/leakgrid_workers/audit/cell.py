@@ -2,23 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from leakgrid_workers.audit.flags import CONVERGED_WITHIN, LARGEST_BIAS_SHARE, UNDERFITTED_BELOW
-from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
-from leakgrid_workers.audit.measures import (
-    LOW_RATES,
-    measure,
-    pooled,
-    row_variance,
-    run_attacks,
-    threshold_variance,
+from leakgrid_workers.arrays import Arrays
+from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.details import Details, Sample
+from leakgrid_workers.audit.evidence import Evidence
+from leakgrid_workers.audit.flags import (
+    CONVERGED_WITHIN,
+    LARGEST_BIAS_SHARE,
+    UNDERFITTED_BELOW,
+    is_catastrophic,
 )
+from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
+from leakgrid_workers.audit.measures import LOW_RATES, Attacked, means, measure, run_attacks
+from leakgrid_workers.audit.roc import roc_curve, roc_points
+from leakgrid_workers.audit.shared_errors import pooled, row_errors, threshold_errors
 from leakgrid_workers.signals import Signals
 
-AUDIT_VERSION = 1
+AUDIT_VERSION = 2
 """Raise this when a change alters the metrics that given signals lead to."""
+
+LOSSES = ("train_loss", "test_loss", "loss_gap")
+_THROUGH_TRAINING = ("malt_median", "malt_mean")
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Audit:
     metrics: dict[str, float]
     """What doesn't apply is left out."""
     flags: list[str]
+    details: Details
 
 
 def audit(
@@ -34,6 +43,8 @@ def audit(
     attacks: Sequence[str],
     *,
     shadow_batch: Signals | None = None,
+    references: Sequence[Signals] = (),
+    labels: Sequence[int] = (),
     fixed_split: bool = False,
 ) -> Audit:
     """Audit the first `repeats` models. Without a `shadow_batch`, repeats 2k and 2k + 1 shadow each other."""
@@ -47,34 +58,68 @@ def audit(
         targets = Signals(kept, targets.others, targets.models)
 
     shadows = models.take(np.arange(repeats) ^ 1) if shadow_batch is None else pooled(shadow_batch)
-    rows = run_attacks(targets, shadows, attacks)
+    evidence = Evidence.gather(targets, shadows, references, labels)
+    rows = run_attacks(targets, evidence, attacks)
     audited = rows.others["loss"].shape[1]
     rates = {label: one_in for label, one_in in LOW_RATES.items() if audited >= one_in}
-    shared = row_variance(rows, attacks, rates) if fixed_split else {}
+    measured = partial(measure, attacks=attacks, rates=rates)
+    shared = row_errors(rows, measured) if fixed_split else {}
+    shadowed = [name for name in attacks if ATTACKS[name].uses_shadow]
     if shadow_batch is not None:
-        shared = threshold_variance(targets, shadow_batch, attacks)
+        shared, shadowed = threshold_errors(targets, evidence, shadow_batch, shadowed), []
 
-    estimates = {}
-    for name, values in measure(rows, attacks, rates).items():
-        # Partners are tied together by a threshold that one gives the other, or by rows that they share.
-        uses_partner = shadow_batch is None and name.startswith("mia_") and name.endswith("_accuracy")
-        estimates[name] = estimate(values, uses_partner or metrics["shadow_overlap"] > 0, shared.get(name, 0.0))
-    estimates["membership_accuracy"] = estimates["mia_malt_median_accuracy"]
-    for name, value in estimates.items():
-        metrics |= _columns(name, value, repeats * audited)
+    samples = _samples(measured(rows), shared, shadowed, metrics["shadow_overlap"])
+    samples["membership_auc"] = samples["mia_malt_median_auc"]
+    for name, sample in samples.items():
+        metrics |= _columns(name, sample.estimate(), repeats * audited)
     metrics["audited_per_side"] = audited
 
     raised = {
         "collapsed": metrics["collapsed_share"] > 0,
         "underfitted": metrics["train_accuracy"] < UNDERFITTED_BELOW,
+        "catastrophic_overfitting": metrics.get("catastrophic_share", 0) > 0,
         "shadow_overlap": metrics["shadow_overlap"] > 0,
-        "few_repeats": any(value.standard_error is None for value in estimates.values()),
+        "few_repeats": any(f"{name}_low" not in metrics for name in samples),
     }
-    return Audit(metrics, flags + [flag for flag, applies in raised.items() if applies])
+    return Audit(metrics, flags + [flag for flag in raised if raised[flag]], _details(samples, rows, attacks))
+
+
+def audit_epoch(models: Signals, repeats: int, fixed_split: bool) -> dict[str, float]:
+    """The metrics of models part-way through training. Each shadow is taken at the same epoch."""
+    targets, shadows = models.take(slice(repeats)), models.take(np.arange(repeats) ^ 1)
+    rows = run_attacks(targets, Evidence.gather(targets, shadows, (), ()), _THROUGH_TRAINING)
+    measured = partial(means, attacks=_THROUGH_TRAINING)
+    shared = row_errors(rows, measured) if fixed_split else {}
+    samples = _samples(measured(rows), shared, _THROUGH_TRAINING, targets.models["shadow_overlap"].mean())
+    metrics: dict[str, float] = {}
+    for name in ("membership_accuracy", "mia_malt_mean_accuracy", "loss_gap", "train_accuracy", "test_accuracy"):
+        metrics |= _columns(name, samples[name].estimate(), rows.others["loss"].size)
+    return metrics
+
+
+def _samples(values: Arrays, shared: Arrays, shadowed: Sequence[str], overlap: float) -> dict[str, Sample]:
+    # Partners are tied together by a threshold that one gives the other, or by rows that they share.
+    tied = {f"mia_{name}_accuracy" for name in shadowed}
+    samples = {
+        name: Sample(values[name], bool(name in tied or overlap > 0), shared.get(name, np.empty(0)))
+        for name in values
+        if not np.isnan(values[name]).any()
+    }
+    return samples | {"membership_accuracy": samples["mia_malt_median_accuracy"]}
+
+
+def _details(samples: dict[str, Sample], rows: Attacked, attacks: Sequence[str]) -> Details:
+    audited = rows.others["loss"].shape[1]
+    allowed = roc_points(audited)
+    curves = {name: roc_curve(*rows.scores(name), allowed) for name in attacks}
+    scores = {name: np.hstack(rows.scores(name)) for name in attacks}
+    return Details(samples, scores, {"fpr": allowed / audited, **curves})
 
 
 def _diagnostics(targets: Signals) -> dict[str, float]:
     known = {name: values[~np.isnan(values)] for name, values in targets.models.items()}
+    if "train_pgd_accuracy" in known:
+        known["catastrophic_share"] = is_catastrophic(known["train_fgsm_accuracy"], known["train_pgd_accuracy"])
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
 
 
@@ -97,9 +142,11 @@ def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:
     if interval is None:
         return {name: value.mean}
     low, high = interval
-    if name.startswith("fil_"):
+    if name == "fil_attack_correlation":
+        low, high = max(low, -1.0), min(high, 1.0)
+    elif name.startswith("fil_"):
         low = max(low, 0.0)
-    elif name not in ("train_loss", "test_loss", "loss_gap"):  # the rest are shares
+    elif name not in LOSSES:  # the rest are shares
         if high - low < 1e-12:
             # Shares take few values, so units can agree exactly by chance. That is not certainty.
             low, high = wilson(value.mean, rows)

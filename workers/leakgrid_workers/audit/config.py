@@ -1,34 +1,79 @@
 """The `audit` section of a spec."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.fields import Config, Listed, Number, Whole, one_of
+from leakgrid_workers.fisher.kinds import full_fits
+from leakgrid_workers.models.config import Network
 from leakgrid_workers.recipe import Recipe
 from leakgrid_workers.signals import Scoring
 
 _Attack = Annotated[str, BeforeValidator(one_of(ATTACKS))]
+_BY_DEFAULT: Any = ("default",)
 
 
 class AuditConfig(Config):
-    attacks: Annotated[tuple[_Attack, ...], Listed] = ("malt_median", "malt_mean")
+    references: Annotated[Whole, Field(ge=0, le=1024)] = 0
+    attacks: Annotated[tuple[_Attack, ...], Listed, Field(validate_default=True)] = _BY_DEFAULT
     epsilon: Annotated[Number, Field(ge=0)] | None = None
     pgd_steps: Annotated[Whole, Field(ge=1, le=10_000)] = 20
     head_l2: Annotated[Number, Field(gt=0)] = 1e-3
+    head_hessian: Annotated[str, BeforeValidator(one_of(["auto", "full", "kronecker"]))] = "auto"
     example_repeats: Annotated[Whole, Field(ge=0)] | None = None
+
+    @field_validator("references")
+    @classmethod
+    def _in_pairs(cls, references: int) -> int:
+        if references % 2:
+            raise ValueError(f"must be even, since references train in complementary pairs, not {references}")
+        return references
+
+    @field_validator("attacks", mode="before")
+    @classmethod
+    def _default(cls, attacks: Any, info: ValidationInfo) -> Any:
+        """Whoever asks for references wants the attacks that use them."""
+        if attacks is not _BY_DEFAULT:
+            return attacks
+        references = info.data.get("references", 0)
+        return ("malt_mean", *(name for name, attack in ATTACKS.items() if 0 < attack.references <= references))
 
     @field_validator("attacks")
     @classmethod
-    def _in_standard_order(cls, attacks: tuple[str, ...]) -> tuple[str, ...]:
+    def _in_standard_order(cls, attacks: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         """`malt_median` always runs, because `membership_accuracy` is its accuracy."""
+        references = info.data.get("references")
+        for name in sorted(attacks, key=lambda name: -ATTACKS[name].references):
+            if references is not None and references < ATTACKS[name].references:
+                raise ValueError(
+                    f"{name} needs audit.references of at least {ATTACKS[name].references}, not {references}. "
+                    "That many more models are trained for each repeat, and 16 is usual"
+                )
         return tuple(name for name in ATTACKS if name in attacks or name == "malt_median")
+
+    def attacks_on(self, recipe: Recipe) -> tuple[str, ...]:
+        """Those that apply to this model."""
+        is_classifier = recipe.trainer != "linear_loss"
+        return tuple(name for name in self.attacks if is_classifier or not ATTACKS[name].needs_classifier)
+
+    @property
+    def references_used(self) -> int:
+        return self.references if any(ATTACKS[name].references for name in self.attacks) else 0
 
     def scoring(self, recipe: Recipe, largest_epsilon: float) -> Scoring:
         """Leaves out what this model's signals don't depend on."""
+        has_softmax = recipe.trainer in ("network", "softmax")
         return Scoring(
             epsilon=largest_epsilon if self.epsilon is None else self.epsilon,
-            pgd_steps=self.pgd_steps if recipe.trainer in ("network", "softmax") else None,
+            pgd_steps=self.pgd_steps if has_softmax else None,
             head_l2=self.head_l2 if recipe.trainer == "network" else None,
+            kronecker=self._is_factored(recipe) if has_softmax else None,
+            attack_members="adversarial_loss" in self.attacks if has_softmax else None,
         )
+
+    def _is_factored(self, recipe: Recipe) -> bool:
+        if self.head_hessian != "auto":
+            return self.head_hessian == "kronecker"
+        return not full_fits(recipe) or (isinstance(recipe.model, Network) and recipe.model.FACTORED_FIL)

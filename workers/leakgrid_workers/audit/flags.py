@@ -1,12 +1,20 @@
 """Short codes for what a reader must know before trusting a cell's numbers."""
 
+from leakgrid_workers.arrays import Array
+
 UNDERFITTED_BELOW = 0.8
 CONVERGED_WITHIN = 0.05
 LARGEST_BIAS_SHARE = 0.2
 
+WEAKNESSES = ("collapsed", "underfitted", "catastrophic_overfitting")
+"""A model with one of these is not what its method promises, whatever it leaks."""
+
 FLAGS = {
     "collapsed": "Some or all models predict one class for every input. They leak little because they are useless.",
     "underfitted": f"Training accuracy is below {UNDERFITTED_BELOW:.0%}. Low leakage may only mean a weak model.",
+    "catastrophic_overfitting": (
+        "Some or all models resist FGSM on their own training rows, but not PGD. They only look robust."
+    ),
     "not_converged": (
         "Descent stopped far from the minimiser, so the theory curves don't describe this model and marginal "
         "FIL is left empty. Raise train.epochs or train.lr."
@@ -22,3 +30,8 @@ FLAGS = {
     "no_fil_undefined": "In some repeat the weights have no derivative in the data, so FIL is left empty.",
     "no_fil_too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
 }
+
+
+def is_catastrophic(fgsm_accuracy: Array, pgd_accuracy: Array) -> Array:
+    """PGD takes away over half of the accuracy that FGSM leaves, and that is more than a few rows' worth."""
+    return fgsm_accuracy - pgd_accuracy > (fgsm_accuracy / 2).clip(min=0.2)

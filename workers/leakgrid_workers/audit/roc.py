@@ -19,3 +19,16 @@ def tpr_at(members: Array, others: Array, one_in: int) -> Array:
     allowed = others.shape[-1] // one_in
     threshold = np.sort(others, axis=-1)[..., -allowed - 1, None]
     return (members > threshold).mean(axis=-1)
+
+
+def roc_points(others: int, most: int = 60) -> Array:
+    """How many false positives each point of a curve allows: from 1 to all, evenly on a log scale."""
+    decades = [others // 10**power for power in range(1, len(str(others)))]
+    return np.unique([*np.geomspace(1, others, most).round().astype(int), *decades])
+
+
+def roc_curve(members: Array, others: Array, allowed: Array) -> Array:
+    """The true-positive rate at each count of false positives, as in `tpr_at`, averaged over the repeats."""
+    thresholds = np.column_stack([np.sort(others)[:, ::-1], np.full(len(others), -np.inf)])[:, allowed]
+    missed = [np.searchsorted(*repeat, "right") for repeat in zip(np.sort(members), thresholds, strict=True)]
+    return 1 - np.mean(missed, axis=0) / members.shape[-1]

@@ -17,7 +17,12 @@ class DataConfig(Config):
 
     @property
     @abstractmethod
-    def num_classes(self) -> int: ...
+    def labels(self) -> tuple[int, ...]:
+        """The classes as the data set numbers them, in the order of a model's outputs."""
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.labels)
 
     @property
     @abstractmethod
@@ -47,8 +52,8 @@ class Gaussian(DataConfig):
         return (self.d,)
 
     @property
-    def num_classes(self) -> int:
-        return 2
+    def labels(self) -> tuple[int, ...]:
+        return -1, 1
 
     @property
     def usual_epsilon(self) -> float:
@@ -86,8 +91,8 @@ class Images(DataConfig):
         return self.SHAPE
 
     @property
-    def num_classes(self) -> int:
-        return len(self.classes) if self.classes else self.CLASSES
+    def labels(self) -> tuple[int, ...]:
+        return self.classes or tuple(range(self.CLASSES))
 
     @property
     def usual_epsilon(self) -> float:
@@ -135,4 +140,35 @@ class Cifar10(PublishedImages):
     kind: Literal["cifar10"] = "cifar10"
 
 
-DATA_KINDS: dict[str, type[DataConfig]] = {"gaussian": Gaussian, "digits": Digits, "cifar10": Cifar10}
+class Cifar100(PublishedImages):
+    """With the fine labels."""
+
+    SHAPE = (3, 32, 32)
+    CLASSES = 100
+    USUAL_EPSILON = 8 / 255
+    NORMALISATION = (0.48, 0.27)
+    MIRRORED = True
+    TORCHVISION_NAME = "CIFAR100"
+    PUBLISHED_ROWS = (50_000, 10_000)
+
+    kind: Literal["cifar100"] = "cifar100"
+
+
+class Mnist(PublishedImages):
+    SHAPE = (1, 28, 28)
+    CLASSES = 10
+    USUAL_EPSILON = 0.1
+    NORMALISATION = (0.13, 0.31)
+    TORCHVISION_NAME = "MNIST"
+    PUBLISHED_ROWS = (60_000, 10_000)
+
+    kind: Literal["mnist"] = "mnist"
+
+
+DATA_KINDS: dict[str, type[DataConfig]] = {
+    "gaussian": Gaussian,
+    "digits": Digits,
+    "mnist": Mnist,
+    "cifar10": Cifar10,
+    "cifar100": Cifar100,
+}

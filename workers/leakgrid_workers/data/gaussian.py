@@ -17,6 +17,7 @@ class GaussianSource:
     config: Gaussian
     stream: Stream = Stream.ROWS
     fingerprint: str = "generated"
+    description: str = "generated from the seed"
 
     @property
     def max_n(self) -> int:

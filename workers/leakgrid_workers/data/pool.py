@@ -29,6 +29,12 @@ class Pool:
         return digest.hexdigest()
 
     @property
+    def description(self) -> str:
+        train, total = self.train_rows, len(self.labels)
+        rows = f"{total:,}" if train is None else f"{train:,} training and {total - train:,} test"
+        return f"{rows} rows, fingerprint {self.fingerprint[:16]}"
+
+    @property
     def max_n(self) -> int:
         return len(self.labels) - 1 if self.train_rows is None else self.train_rows
 

@@ -1,7 +1,7 @@
 """The rows of one repeat, and the interface of whatever they are drawn from."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -27,11 +27,18 @@ class Rows:
     def flat(self) -> Array:
         return self.stored.reshape(len(self.y), -1).astype(np.float64) / self.peak
 
+    def reordered(self, order: Array) -> Self:
+        return replace(self, stored=self.stored[order], y=self.y[order], labels=self.labels[order], ids=self.ids[order])
+
 
 class Source(Protocol):
     @property
     def fingerprint(self) -> str:
         """A hash of the content. Other data means other models."""
+
+    @property
+    def description(self) -> str:
+        """Enough for a reader to tell a subset from the full set, or one copy from another."""
 
     @property
     def max_n(self) -> int: ...

@@ -4,6 +4,8 @@ With r = p − onehot and S = diag(p) − ppᵀ, dvec(W)/dz = −H⁻¹M, where 
 H = Σ S_i ⊗ z_i z_iᵀ + nλI. η² is the top eigenvalue of MᵀH⁻²M.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg
 from scipy.special import softmax
@@ -13,6 +15,8 @@ from leakgrid_workers.models.softmax import fit_softmax
 
 MAX_HESSIAN_SIDE = 5_500
 _CHUNK_ENTRIES = 4_000_000
+
+Formula = Callable[[Array, Array, Array, float], Array]
 
 
 def is_tractable(n: int, features: int, classes: int) -> bool:
@@ -24,11 +28,11 @@ def with_constant(z: Array) -> Array:
     return np.column_stack([z, np.ones(len(z))])
 
 
-def head_eta(z: Array, y: Array, classes: int, l2: float) -> Array:
+def head_eta(z: Array, y: Array, classes: int, l2: float, formula: Formula) -> Array:
     """The proxy for a network: scale its features into the unit ball, and refit its last layer."""
     z = z.astype(np.float64)
     z /= linalg.norm(z, axis=1).max() or 1.0
-    return softmax_eta(z, y, fit_softmax(with_constant(z), y, classes, l2), l2)
+    return formula(z, y, fit_softmax(with_constant(z), y, classes, l2), l2)
 
 
 def softmax_eta(z: Array, y: Array, weights: Array, l2: float) -> Array:

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from itertools import pairwise
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -55,14 +55,17 @@ class Logistic(ModelConfig):
 
 
 class Network(ModelConfig):
-    DEFAULT_EPOCHS: ClassVar[int]
+    DEFAULT_TRAINING: ClassVar[dict[str, Any]]
+    """Where it differs from that of all networks."""
+    FACTORED_FIL: ClassVar[bool] = False
+    """Whether FIL uses the Kronecker-factored Hessian by default, even where the full one would fit."""
 
     @abstractmethod
     def feature_count(self, data: DataConfig) -> int: ...
 
 
 class Mlp(Network):
-    DEFAULT_EPOCHS = 50
+    DEFAULT_TRAINING: ClassVar = {"epochs": 50}
 
     kind: Literal["mlp"] = "mlp"
     hidden: Annotated[tuple[_Width, ...], Listed, Field(min_length=1, max_length=100)] = (64,)
@@ -77,7 +80,7 @@ class Mlp(Network):
 class SmallCnn(Network):
     """Three stride-2 convolutions and a dense layer. Strides are several times faster than pooling."""
 
-    DEFAULT_EPOCHS = 20
+    DEFAULT_TRAINING: ClassVar = {"epochs": 20}
     CHANNELS: ClassVar[tuple[int, ...]] = (16, 32, 64)
 
     kind: Literal["small_cnn"] = "small_cnn"
@@ -92,9 +95,29 @@ class SmallCnn(Network):
         return 800 * math.prod(data.input_shape[1:])
 
 
+class Resnet18(Network):
+    """The form for small images: a 3 × 3 first convolution, and no pooling after it."""
+
+    DEFAULT_TRAINING: ClassVar = {"epochs": 200, "batch_size": 128, "lr": 0.1, "schedule": "step", "augment": True}
+    FACTORED_FIL = True
+
+    kind: Literal["resnet18"] = "resnet18"
+
+    def objection(self, data: DataConfig) -> str | None:
+        return None if isinstance(data, Images) else "needs images"
+
+    def feature_count(self, data: DataConfig) -> int:
+        return 512
+
+    def multiplications(self, data: DataConfig) -> int:
+        # 542,000 a pixel, each several times cheaper than a small network's.
+        return 150_000 * math.prod(data.input_shape[1:])
+
+
 MODEL_KINDS: dict[str, type[ModelConfig]] = {
     "linear_loss": LinearLoss,
     "logistic": Logistic,
     "mlp": Mlp,
     "small_cnn": SmallCnn,
+    "resnet18": Resnet18,
 }

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.models.config import Mlp, ModelConfig, SmallCnn
+from leakgrid_workers.models.config import Mlp, ModelConfig, Resnet18, SmallCnn
 
 
 class Classifier(nn.Module):
@@ -50,4 +50,17 @@ def _small_cnn(config: SmallCnn, data: DataConfig) -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU())
 
 
-_BODIES: dict[str, Callable[[Any, DataConfig], nn.Module]] = {"mlp": _mlp, "small_cnn": _small_cnn}
+def _resnet18(config: Resnet18, data: DataConfig) -> nn.Module:
+    from torchvision.models import resnet18  # slow to import
+
+    body = resnet18(weights=None)
+    body.conv1 = nn.Conv2d(data.input_shape[0], 64, 3, padding=1, bias=False)
+    body.maxpool = body.fc = nn.Identity()
+    return body
+
+
+_BODIES: dict[str, Callable[[Any, DataConfig], nn.Module]] = {
+    "mlp": _mlp,
+    "small_cnn": _small_cnn,
+    "resnet18": _resnet18,
+}

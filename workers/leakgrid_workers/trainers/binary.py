@@ -8,7 +8,7 @@ from leakgrid_workers.fisher.softmax import with_constant
 from leakgrid_workers.models.binary import fit_logistic, kkt_slack
 from leakgrid_workers.models.config import Logistic
 from leakgrid_workers.signals import Scoring, Signals, sign_correct
-from leakgrid_workers.trainers.common import Trained, Work, classifier_signals
+from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
 
 
 def train(work: Work) -> Trained:
@@ -17,11 +17,14 @@ def train(work: Work) -> Trained:
     return Trained({"w": fit_logistic(x[:n], y[:n], l2, work.recipe.epsilon * features)})
 
 
-def score(work: Work, weights: Arrays, scoring: Scoring) -> Signals:
+def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     x, y, features, l2 = _problem(work)
     n, w, radii = work.recipe.n, weights["w"], work.recipe.epsilon * features
     scores = x @ w
-    worst = ((2 * y - 1) * scores)[n:] - scoring.epsilon * np.abs(w[features]).sum()
+    logits = np.column_stack([np.zeros_like(scores), scores])
+    if scoring is None:
+        return classifier_signals(work.rows[0], logits)
+    worst = (2 * y - 1) * scores - scoring.epsilon * np.abs(w[features]).sum()
     if at_kink(x[:n], y[:n], w, radii):
         eta = Eta(np.full(n, np.nan), np.full(n, np.nan))
     else:
@@ -32,9 +35,9 @@ def score(work: Work, weights: Arrays, scoring: Scoring) -> Signals:
             "active_features": float(np.count_nonzero(w[features])),
             "kkt_slack": kkt_slack(x[:n], y[:n], w, radii),
         }
-    logits = np.column_stack([np.zeros_like(scores), scores])
-    fil = {"fil": eta.with_label, "fil_features": eta.features_only}
-    return classifier_signals(work.rows[0], logits, sign_correct(worst), fil, diagnostics)
+    members = {"fil": eta.with_label, "fil_features": eta.features_only, "adversarial_margin": worst[:n]}
+    others = {"robust_correct": sign_correct(worst[n:]), "adversarial_margin": worst[n:]}
+    return classifier_signals(work.rows[0], logits, Findings(members, others, diagnostics))
 
 
 def _problem(work: Work) -> tuple[Array, Array, Array, float]:

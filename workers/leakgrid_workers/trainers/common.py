@@ -6,10 +6,8 @@ import numpy as np
 
 from leakgrid_workers.arrays import Array, Arrays
 from leakgrid_workers.data.rows import Rows
-from leakgrid_workers.errors import NumericalError
-from leakgrid_workers.models.softmax import log_odds
 from leakgrid_workers.recipe import Recipe
-from leakgrid_workers.signals import Signals
+from leakgrid_workers.signals import Signals, predictions
 
 
 @dataclass(frozen=True)
@@ -29,36 +27,23 @@ class Trained:
     """`epoch`, and each curve's mean over the repeats. Empty for a model that is solved, not descended to."""
 
 
-def check_logits(logits: Array) -> Array:
-    if not np.isfinite(logits).all():
-        raise NumericalError("Training diverged: the model gives NaN or infinite logits. Lower train.lr.")
-    return logits
+@dataclass(frozen=True)
+class Findings:
+    """What is known of one model beyond its predictions, for each group of `Signals`."""
+
+    members: Arrays = field(default_factory=dict)
+    others: Arrays = field(default_factory=dict)
+    diagnostics: dict[str, float] = field(default_factory=dict)
 
 
-def top_class_credit(logits: Array, y: Array) -> Array:
-    """1 for a correct prediction. Tied classes share the credit, as if one were picked at random."""
-    is_top = logits == logits.max(axis=1, keepdims=True)
-    return (is_top[np.arange(len(y)), y] / is_top.sum(axis=1)).astype(np.float32)
-
-
-def classifier_signals(
-    rows: Rows, logits: Array, robust_correct: Array, fil: Arrays, diagnostics: dict[str, float] | None = None
-) -> Signals:
+def classifier_signals(rows: Rows, logits: Array, *findings: Findings) -> Signals:
     """The signals of one model with cross-entropy loss."""
-    margins = log_odds(logits, rows.y)
-    shared = {
-        "example_id": rows.ids,
-        "label": rows.labels,
-        "logits": logits.astype(np.float32),
-        "margin": margins,
-        "loss": np.logaddexp(0, -margins),
-        "correct": top_class_credit(logits, rows.y),
-    }
+    shared = {"example_id": rows.ids, "label": rows.labels, "logits": logits.astype(np.float32)}
     constant = len(np.unique(logits.argmax(axis=1))) == 1 and len(np.unique(rows.y)) > 1
-    models = {
-        "collapsed_share": float(constant),
-        "shadow_overlap": rows.shadow_overlap,
-        **(diagnostics or {}),
-    }
-    groups = (shared, fil, {"robust_correct": robust_correct}, models)
+    members: Arrays = {}
+    others: Arrays = {}
+    models = {"collapsed_share": float(constant), "shadow_overlap": rows.shadow_overlap}
+    for each in findings:
+        members, others, models = members | each.members, others | each.others, models | each.diagnostics
+    groups = (shared | predictions(logits, rows.y), members, others, models)
     return Signals.split(rows.n, *({name: np.asarray(group[name])[None] for name in group} for group in groups))

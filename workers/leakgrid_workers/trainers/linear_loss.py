@@ -33,17 +33,16 @@ def train(work: Work) -> Trained:
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
-    """With no `scoring` these are shadow models, of which only the losses are needed."""
     recipe, z, theta = work.recipe, _signed_rows(work), weights["theta"]
     assert isinstance(recipe.data, Gaussian)
     assert isinstance(recipe.model, LinearLoss)
     n, gamma = recipe.n, recipe.model.gamma
     margins = np.einsum("rid,rd->ri", z, theta)
     shared = {"margin": margins, "loss": 0.0 - margins, "correct": sign_correct(margins)}
+    shared["example_id"] = np.stack([rows.ids for rows in work.rows])
     if scoring is None:
         return Signals.split(n, shared, {}, {}, {})
 
-    shared["example_id"] = np.stack([rows.ids for rows in work.rows])
     shared["label"] = np.stack([rows.labels for rows in work.rows])
     worst = margins[:, n:] - scoring.epsilon * np.abs(theta).sum(axis=1, keepdims=True)
     models = {"collapsed_share": (~theta.any(axis=1)).astype(float), "shadow_overlap": np.zeros(len(theta))}
@@ -53,7 +52,7 @@ def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
         models["distance_to_minimiser"] = np.abs(error).mean(axis=1) / gamma
         models["descent_bias"] = (error * (u - recipe.data.mu)).sum(axis=1)
     fil = {}
-    if not fil_obstacle(recipe):
+    if not fil_obstacle(recipe, scoring):
         estimator = recipe.closed_form or "robust_exact"
         eta = marginal_eta(z[:, :n], n, recipe.epsilon, recipe.data.mu, recipe.data.sigma, estimator)
         fil = {"fil": eta, "fil_features": eta}

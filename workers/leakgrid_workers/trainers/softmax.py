@@ -6,12 +6,13 @@ from torch import nn
 
 from leakgrid_workers.arrays import Array, Arrays
 from leakgrid_workers.fisher.kinds import fil_obstacle
+from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import softmax_eta, with_constant
 from leakgrid_workers.models.config import Logistic
 from leakgrid_workers.models.softmax import fit_softmax
 from leakgrid_workers.signals import Scoring, Signals
-from leakgrid_workers.trainers.common import Trained, Work, check_logits, classifier_signals
-from leakgrid_workers.trainers.network import robust_correct
+from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
+from leakgrid_workers.trainers.robustness import attack
 from leakgrid_workers.training.loop import fit, training_attacker
 from leakgrid_workers.training.resident import Resident
 
@@ -28,19 +29,21 @@ def train(work: Work) -> Trained:
     return Trained({"w": w.astype(np.float64)}, curves)
 
 
-def score(work: Work, weights: Arrays, scoring: Scoring) -> Signals:
+def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     (rows,), recipe, w = work.rows, work.recipe, weights["w"]
-    logits = check_logits(_columns(work) @ w.T)
+    logits = _columns(work) @ w.T
+    if scoring is None:
+        return classifier_signals(rows, logits)
     model, data, members = _module(work, w), Resident(rows, work.device), slice(recipe.n)
-    fil = {}
-    if not fil_obstacle(recipe):
+    attacked, fil = attack(model, data, work, logits, scoring), {}
+    if not fil_obstacle(recipe, scoring):
         x = rows.flat()[members]
         if attacker := training_attacker(recipe, work.first):
             # A proxy: the formula at the examples that the model was trained on, with their shifts held fixed.
             x = data.map(model, lambda x, y: attacker.perturb(model, x, y).flatten(1), members).astype(float)
-        eta = softmax_eta(x, rows.y[members], w, _config(work).l2)
+        eta = (kronecker_eta if scoring.kronecker else softmax_eta)(x, rows.y[members], w, _config(work).l2)
         fil = {"fil": eta, "fil_features": eta}
-    return classifier_signals(rows, logits, robust_correct(model, data, work, logits, scoring), fil)
+    return classifier_signals(rows, logits, attacked, Findings(fil))
 
 
 def _config(work: Work) -> Logistic:

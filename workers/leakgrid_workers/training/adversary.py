@@ -43,12 +43,15 @@ class Attacker:
         with evaluating(model):
             return self._walk(model, x, y)[0]
 
-    def survives(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        """Whether no other class comes out on top at any point of the attack."""
+    def assess(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+        """Two columns: 1 if no other class comes out on top at any point of the attack, and the lowest φ met."""
         with evaluating(model), torch.no_grad():
             end, visited = self._walk(model, x, y)
-            logits = torch.stack([*visited, model(end)], dim=1)
-        return (logits[torch.arange(len(y), device=y.device), :, y] >= logits.amax(2)).all(1)
+            visited.append(model(end))
+        logits = torch.stack(visited, dim=1)
+        survives = (logits[torch.arange(len(y), device=y.device), :, y] >= logits.amax(2)).all(1)
+        lowest = torch.stack([log_odds(each, y) for each in visited]).amin(0)
+        return torch.stack([survives.to(lowest.dtype), lowest], dim=1)
 
     def _walk(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The last point, and the logits at each point before it."""

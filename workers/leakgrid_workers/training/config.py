@@ -7,19 +7,22 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.fields import Config, Number, Whole, one_of
+from leakgrid_workers.fields import Config, Listed, Number, Whole, one_of
 
 SCHEDULES: dict[str, Callable[[Array], Array]] = {
     "constant": np.ones_like,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
+    "step": lambda done: np.select([done < 0.5, done < 0.75], [1, 0.1], 0.01),
 }
+
+_Epoch = Annotated[Whole, Field(ge=1, le=1_000_000)]
 
 
 class TrainConfig(Config):
     """What is left out gets a default that suits the model and the data."""
 
-    epochs: Annotated[Whole, Field(ge=1, le=1_000_000)] | None = None
+    epochs: _Epoch | None = None
     batch_size: Annotated[Whole, Field(ge=1)] | None = None
     lr: Annotated[Number, Field(gt=0)] | None = None
     schedule: Annotated[str, BeforeValidator(one_of(SCHEDULES))] | None = None
@@ -28,6 +31,7 @@ class TrainConfig(Config):
     augment: bool | None = None
     pgd_steps: Annotated[Whole, Field(ge=1, le=10_000)] | None = None
     pgd_step_size: Annotated[Number, Field(gt=0, le=2)] | None = None
+    audit_epochs: Annotated[tuple[_Epoch, ...], Listed, Field(max_length=200)] | None = None
 
 
 class Descent(Config):
@@ -40,6 +44,8 @@ class Descent(Config):
     momentum: float = 0.0
     weight_decay: float = 0.0
     augment: bool = False
+    audit_epochs: tuple[int, ...] | None = None
+    """After these, every example's margin is recorded. They rise, and end at `epochs`."""
 
     def rates(self, steps_per_epoch: int) -> Array:
         steps = self.epochs * steps_per_epoch
@@ -65,7 +71,11 @@ def pgd(steps: int, step_size: float | None = None) -> Adversary:
     return Adversary(steps=steps, step_size=step_size or min(2.5 / steps, 2.0), random_start=True)
 
 
+FGSM = Adversary(steps=1, step_size=1.0, random_start=False)
+
 ADVERSARIES: dict[str, Callable[[TrainConfig], Adversary]] = {
-    "fgsm": lambda train: Adversary(steps=1, step_size=1.0, random_start=False),
+    "fgsm": lambda train: FGSM,
+    # The step of Wong, Rice and Kolter, "Fast is better than free".
+    "fgsm_rs": lambda train: Adversary(steps=1, step_size=1.25, random_start=True),
     "pgd": lambda train: pgd(train.pgd_steps or 10, train.pgd_step_size),
 }

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from leakgrid_workers.data.config import Images
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.recipe import Recipe
 from leakgrid_workers.seeding import Stream
+from leakgrid_workers.signals import HISTORY, predictions
 from leakgrid_workers.training.adversary import Attacker, log_odds
 from leakgrid_workers.training.augment import augment
 from leakgrid_workers.training.resident import Resident
@@ -31,24 +33,41 @@ def training_attacker(recipe: Recipe, repeat: int) -> Attacker | None:
 
 
 def fit(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Arrays:
-    """Train in place, and return the training curves."""
-    assert recipe.descent is not None
-    recorded = set(recipe.descent.curve_epochs())
-    curves = defaultdict(list)
+    """Train in place. Returns the training curves, and under `HISTORY` the `predictions` at each audit epoch."""
+    descent = recipe.descent
+    assert descent is not None
+    recorded, audited = set(descent.curve_epochs()), set(descent.audit_epochs or ())
+    curves: dict[str, list[Any]] = defaultdict(list)
     for epoch, running_loss in enumerate(epochs(model, data, recipe, repeat), start=1):
-        if epoch not in recorded:
+        if epoch not in recorded and epoch not in audited:
             continue  # reading the loss would make the host wait for a GPU
         if not math.isfinite(running_loss):
             raise NumericalError(f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr.")
-        if epoch == recipe.descent.epochs:
+        if epoch == descent.epochs:
             _settle_batch_norm(model, data, recipe, repeat)
-        curves["epoch"].append(float(epoch))
-        curves["running_loss"].append(float(running_loss))
-        count = min(data.n, CURVE_ROWS)
-        for side, first in (("train", 0), ("test", data.n)):
-            margins = data.map(model, lambda x, y: log_odds(model(x), y), slice(first, first + count))
-            curves[f"{side}_loss"].append(np.logaddexp(0, -margins.astype(np.float64)).mean())
+        if epoch in recorded:
+            for name, value in {
+                "epoch": float(epoch),
+                "running_loss": float(running_loss),
+                **_losses(model, data),
+            }.items():
+                curves[name].append(value)
+        if epoch in audited:
+            # A copy is settled, so that auditing leaves the training as it would have been.
+            snapshot = copy.deepcopy(model)
+            if epoch < descent.epochs:
+                _settle_batch_norm(snapshot, data, recipe, repeat)
+            for name, values in predictions(data.logits(snapshot), data.y.cpu().numpy()).items():
+                curves[HISTORY + name].append(values)
     return {name: np.array(values) for name, values in curves.items()}
+
+
+def _losses(model: nn.Module, data: Resident) -> dict[str, float]:
+    count, losses = min(data.n, CURVE_ROWS), {}
+    for side, first in (("train", 0), ("test", data.n)):
+        margins = data.map(model, lambda x, y: log_odds(model(x), y), slice(first, first + count))
+        losses[f"{side}_loss"] = np.logaddexp(0, -margins.astype(np.float64)).mean()
+    return losses
 
 
 def epochs(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Iterator[Tensor]:

@@ -24,6 +24,9 @@ class Resident:
         x = stored.float() / self._peak
         return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
 
+    def logits(self, model: nn.Module) -> Array:
+        return self.map(model, lambda x, y: model(x), slice(None))
+
     def map(self, model: nn.Module, function: Callable[[Tensor, Tensor], Tensor], rows: slice) -> Array:
         """Apply `function(x, y)` by the batch, in eval mode and with no augmentation."""
         batches = zip(self.stored[rows].split(_BATCH), self.y[rows].split(_BATCH), strict=True)

@@ -1,0 +1,69 @@
+"""Figures that set the attacks' results against each other, and against robustness."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from leakgrid_dashboards.contents import split
+from leakgrid_dashboards.labels import metric_title, radius
+from leakgrid_dashboards.panels import BARS, arrange, bars, baseline, by_method, hollow_note, is_weak, points
+
+
+def attacks_figure(results: pd.DataFrame, axes: Sequence[str], attacks: Sequence[str]) -> alt.ConcatChart:
+    """Every attack's accuracy at the largest n."""
+    results = results[results["n"] == results["n"].max()]
+    methods, (panels, total) = list(results["method"].unique()), split(results, axes)
+    style = by_method(methods, "shape")
+    y = alt.Y("value:Q", title="membership accuracy", scale=alt.Scale(zero=False, padding=10, nice=False))
+    x = alt.X("attack:N", sort=list(attacks), title=None, axis=alt.Axis(labelAngle=-30 if len(attacks) > 3 else 0))
+    place: dict[str, Any] = {"x": x.scale(paddingInner=0.35), "y": y, "color": style["color"]}
+    place["xOffset"] = alt.XOffset("method:N", sort=methods)
+    charts = []
+    for panel in panels:
+        parts = [_interval(panel.rows, f"mia_{attack}_accuracy").assign(attack=attack) for attack in attacks]
+        data = pd.concat(parts).dropna(subset=["value"])
+        tooltip = ["method:N", "attack:N", alt.Tooltip("value:Q", format=".3f")]
+        layers = [
+            baseline(0.5, y=y),
+            *bars(data, **place),
+            *points(data, shape=style["shape"], tooltip=tooltip, **place),
+        ]
+        charts.append(alt.layer(*layers, title=alt.Title(panel.title or "", fontSize=12)))
+    title = f"Each attack's accuracy at n = {results['n'].max():,}"
+    return arrange(charts, total, title, [f"{BARS} The dashed line is guessing.", *hollow_note(results)])
+
+
+def tradeoff_figure(results: pd.DataFrame, axes: Sequence[str], metric: str) -> alt.ConcatChart:
+    methods, (panels, total) = list(results["method"].unique()), split(results, axes)
+    style, scale = by_method(methods, "shape"), alt.Scale(zero=False, padding=16, nice=False)
+    x = alt.X("robust:Q", title="robust accuracy", scale=scale)
+    y = alt.Y("value:Q", title=metric_title(metric), scale=scale)
+    place: dict[str, Any] = {"x": x, "y": y, "color": style["color"]}
+    charts = []
+    for panel in panels:
+        robust = _interval(panel.rows, "robust_accuracy")
+        data = _interval(panel.rows, metric).assign(robust=robust["value"], left=robust["low"], right=robust["high"])
+        across = data.assign(robust=data["left"]).dropna(subset=["left"])
+        tooltip = ["method:N", "n:Q", alt.Tooltip("value:Q", format=".3f"), alt.Tooltip("robust:Q", format=".3f")]
+        layers = [
+            alt.Chart(data).mark_line(strokeWidth=1.2).encode(order="n:Q", **place),
+            *bars(data, opacity=0.4, **place),
+            *([alt.Chart(across).mark_rule(opacity=0.4).encode(x2="right:Q", **place)] if len(across) else []),
+            *points(data, shape=style["shape"], tooltip=tooltip, **place),
+            alt.Chart(data[data["n"] == data["n"].max()]).mark_point(size=230, strokeWidth=1).encode(**place),
+        ]
+        charts.append(alt.layer(*layers, title=alt.Title(panel.title or "", fontSize=12)))
+    sizes, radii = results["n"], " or ".join(radius(value) for value in results["eval_epsilon"].unique()[:5])
+    subtitle = [
+        f"{BARS} Robustness is at ε = {radii}. Lower right is better.",
+        f"Lines run in order of n, from {sizes.min():,} to {sizes.max():,}, which is ringed.",
+    ]
+    shown = subtitle if sizes.nunique() > 1 else subtitle[:1]
+    return arrange(charts, total, "Leakage against robustness", [*shown, *hollow_note(results)])
+
+
+def _interval(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
+    ends = {"value": rows[metric], "low": rows[f"{metric}_low"], "high": rows[f"{metric}_high"]}
+    return pd.DataFrame({"n": rows["n"], "method": rows["method"], "weak": is_weak(rows), **ends})

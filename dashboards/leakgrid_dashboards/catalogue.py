@@ -1,0 +1,45 @@
+"""Every figure that a sweep has data for, as Vega-Lite specs, and their export."""
+
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+from leakgrid_dashboards.attack_figures import attacks_figure, tradeoff_figure
+from leakgrid_dashboards.contents import Contents
+from leakgrid_dashboards.curve_figures import fil_figure, roc_figure, training_figure
+from leakgrid_dashboards.figures import comparison_figure, sweep_figures
+
+Specs = dict[str, dict[str, Any]]
+
+VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
+
+
+def figure_specs(contents: Contents) -> Specs:
+    axes, metric = contents.axes, contents.metric
+    finished = contents.results[contents.results["status"] == "finished"]
+    figures: dict[str, Any] = dict(sweep_figures(finished, axes, contents.theory))
+    if contents.leading["difference"].notna().any():
+        figures["comparison"] = comparison_figure(contents.leading, axes, metric)
+    if len(finished):
+        figures["attacks"] = attacks_figure(finished, axes, list(contents.rankings))
+    if len(measured := finished.dropna(subset=[metric])):
+        figures["tradeoff"] = tradeoff_figure(measured, axes, metric)
+    for name, curves, draw in (
+        ("through_training", contents.history, training_figure),
+        ("roc", contents.roc, roc_figure),
+        ("fil_distribution", contents.fil, fil_figure),
+    ):
+        if len(curves):
+            figures[name] = draw(contents)
+    with alt.data_transformers.enable("default", max_rows=None):
+        return {name: figure.to_dict(validate=False) for name, figure in figures.items()}
+
+
+def export(figures: Specs, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, spec in figures.items():
+        svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
+        (folder / f"{name}.png").write_bytes(vl_convert.svg_to_png(svg, scale=2))
+        (folder / f"{name}.pdf").write_bytes(vl_convert.svg_to_pdf(svg))

@@ -1,0 +1,87 @@
+"""What the figures and the report are made from, and how a sweep's cells are split into panels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from leakgrid_dashboards.labels import setting_label
+
+MAX_PANELS = 12
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    id: str
+    spec: str
+    versions: dict[str, Any]
+    axes: list[str]
+    """The grid's axes beyond n, ε and method."""
+    rankings: dict[str, str]
+    """For each attack, the first that ranks examples as it does."""
+    metric: str
+    """The one that the report leads with."""
+    results: pd.DataFrame
+    comparison: pd.DataFrame
+    """Of every metric, with each qualified verdict as `remark`."""
+    sentences: list[str]
+    comparison_notes: list[str]
+    flags: dict[str, str]
+    theory: pd.DataFrame
+    history: pd.DataFrame
+    roc: pd.DataFrame
+    fil: pd.DataFrame
+    exposed: pd.DataFrame
+
+    @property
+    def leading(self) -> pd.DataFrame:
+        return self.comparison[self.comparison["metric"] == self.metric]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: list[str]
+    where: dict[str, Any]
+    rows: pd.DataFrame
+
+
+def matching(table: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
+    for column, value in where.items():
+        table = table[table[column].isna() if pd.isna(value) else table[column] == value]
+    return table
+
+
+def within(table: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
+    """The rows of a panel. Standard training is the baseline at every ε."""
+    rows = matching(table, {axis: value for axis, value in where.items() if axis != "epsilon"})
+    return rows[(rows["method"] == "standard") | (rows["epsilon"] == where["epsilon"])]
+
+
+def split(results: pd.DataFrame, axes: Sequence[str]) -> tuple[list[Panel], int]:
+    """A panel for each ε and each point of `axes`: the first few, and how many there are in all."""
+    robust = results[results["method"] != "standard"]
+    keys = (robust if len(robust) else results)[[*axes, "epsilon"]].drop_duplicates()
+    named = [*["epsilon"] * bool(len(robust)), *axes]
+
+    def panels() -> Iterator[Panel]:
+        for record in keys.to_dict("records"):
+            where = {str(name): value for name, value in record.items()}
+            yield Panel(setting_label(where, named), where, within(results, where))
+
+    return list(islice(panels(), MAX_PANELS)), len(keys)
+
+
+def split_by_size(results: pd.DataFrame, axes: Sequence[str]) -> tuple[list[Panel], int]:
+    """For figures that don't have n as an axis. Titles leave out an ε that all panels share."""
+    panels, total = split(results, ["n", *axes])
+    if len({panel.where["epsilon"] for panel in panels}) == 1:
+        panels = [Panel(setting_label(panel.where, ["n", *axes]), panel.where, panel.rows) for panel in panels]
+    return panels, total
+
+
+def drawn_cells(results: pd.DataFrame, axes: Sequence[str]) -> list[int]:
+    """The positions of the cells whose curves are drawn, so that no others need be loaded."""
+    return sorted({position for panel in split_by_size(results, axes)[0] for position in panel.rows.index})

@@ -1,0 +1,112 @@
+"""Grids of small plots, with a line per method in each: through training, ROC curves and FIL distributions."""
+
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from leakgrid_dashboards.contents import Contents, split_by_size, within
+from leakgrid_dashboards.figures import FIL_REMARKS
+from leakgrid_dashboards.panels import by_method, cut_note, finish
+
+_THROUGH_TRAINING = {
+    "membership_accuracy": "membership, median τ",
+    "mia_malt_mean_accuracy": "membership, mean τ",
+    "loss_gap": "loss gap",
+    "train_accuracy": "train accuracy",
+    "test_accuracy": "test accuracy",
+}
+
+
+class _Grid:
+    """A table of curves, with each row labelled by the setting whose plots it is drawn in."""
+
+    def __init__(self, contents: Contents, curves: pd.DataFrame) -> None:
+        panels, total = split_by_size(contents.results, contents.axes)
+        parts = [within(curves, panel.where).assign(setting=", ".join(panel.title)) for panel in panels]
+        self.rows = pd.concat(parts, ignore_index=True).drop(columns=contents.axes)
+        self.settings = list(self.rows["setting"].unique())
+        self.style = by_method(list(self.rows["method"].unique()), "strokeDash")
+        self.notes = cut_note(len(panels), total)
+
+    def stacked(self, chart: Any, column: str, order: list[str]) -> Any:
+        """A row of plots per setting, and a column per value of `column`."""
+        header = alt.Header(labelAngle=0, labelAlign="left", labelExpr="split(datum.label, ', ')")
+        return chart.facet(
+            row=alt.Row("setting:N", sort=self.settings, title=None, header=header),
+            column=alt.Column(f"{column}:N", sort=order, title=None),
+            spacing=14,
+        )
+
+    def wrapped(self, chart: Any) -> Any:
+        header = alt.Header(labelExpr="split(datum.label, ', ')", labelBaseline="bottom")
+        return chart.facet(alt.Facet("setting:N", sort=self.settings, title=None, header=header), columns=4)
+
+
+def training_figure(contents: Contents) -> Any:
+    grid, parts = _Grid(contents, contents.history), []
+    for metric, title in _THROUGH_TRAINING.items():
+        ends = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
+        part = grid.rows.reindex(columns=["setting", "method", "epoch", *ends]).rename(columns=ends)
+        parts.append(part.assign(metric=title))
+    x = alt.X("epoch:Q", axis=alt.Axis(tickCount=4, tickMinStep=1), scale=alt.Scale(nice=False))
+    y = alt.Y("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=4))
+    base = alt.Chart().encode(x=x, y=y)
+    bands = base.transform_filter("isValid(datum.low)").transform_calculate(value="datum.low")
+    tooltip = ["method:N", "epoch:Q", alt.Tooltip("value:Q", format=".3f")]
+    rows = pd.concat(parts)
+    plot = alt.layer(
+        *[bands.mark_area(opacity=0.1).encode(y2="high:Q", color=grid.style["color"])]
+        * bool(rows["low"].notna().any()),
+        base.mark_line(strokeWidth=1.6).encode(**grid.style),
+        base.mark_circle(size=10, opacity=1).encode(color=grid.style["color"], tooltip=tooltip),
+        data=rows,
+    ).properties(width=145, height=110)
+    figure = grid.stacked(plot, "metric", list(_THROUGH_TRAINING.values())).resolve_scale(y="independent")
+    subtitle = "Bands are 95% intervals. Each threshold τ comes from the shadow model at the same epoch."
+    return finish(figure, "Through training", [subtitle, *grid.notes])
+
+
+def roc_figure(contents: Contents) -> Any:
+    grid = _Grid(contents, contents.roc)
+    floor = 10 ** np.floor(np.log10(min(grid.rows["fpr"].min(), 0.1)))
+    rows = grid.rows[grid.rows["tpr"] >= floor].replace({"attack": {"malt_median": "loss"}})
+    attacks = list(rows["attack"].unique())
+    scale = alt.Scale(type="log", domain=[floor, 1], nice=False)
+    axis = alt.Axis(values=list(10.0 ** np.arange(np.log10(floor), 1)), format="~g", labelFlush=True)
+    x = alt.X("fpr:Q", title="false-positive rate", scale=scale, axis=axis)
+    y = alt.Y("tpr:Q", title="true-positive rate", scale=scale, axis=axis)
+    chance = alt.Chart().transform_aggregate(count="count()")
+    chance = chance.transform_calculate(fpr=repr(float(floor)), tpr=repr(float(floor)), end="1")
+    side = 150 if len(attacks) < 6 else 118
+    plot = alt.layer(
+        chance.mark_rule(color="#bbbbbb").encode(x=x, y=y, x2="end:Q", y2="end:Q"),
+        alt.Chart().mark_line(strokeWidth=1.6, interpolate="step-after").encode(x=x, y=y, **grid.style),
+        data=rows,
+    ).properties(width=side, height=side)
+    title = "ROC curves" if len(attacks) > 1 else "ROC curves of the loss"
+    subtitle = "Means over repeats, without interpolation. The grey line is guessing. A curve starts at 1/non-members."
+    figure = grid.stacked(plot, "attack", attacks) if len(attacks) > 1 else grid.wrapped(plot)
+    return finish(figure, title, [subtitle, *grid.notes])
+
+
+def fil_figure(contents: Contents) -> Any:
+    grid = _Grid(contents, contents.fil)
+    values = grid.rows["fil"]
+    # A log scale has no place for 0, which marginal FIL can round to.
+    wide = values.min() > 0 and values.max() > 30 * values.min()
+    scale = alt.Scale(type="log", nice=False) if wide else alt.Scale(zero=False)
+    plot = (
+        alt.Chart(grid.rows, width=170, height=140)
+        .mark_line(strokeWidth=1.6)
+        .encode(
+            x=alt.X("fil:Q", title="η", scale=scale, axis=alt.Axis(tickCount=4, format=".3~g", labelOverlap=True)),
+            y=alt.Y("share:Q", title="share of members below", axis=alt.Axis(tickCount=4)),
+            order="share:Q",
+            **grid.style,
+        )
+    )
+    remarks = [FIL_REMARKS[kind] for kind in contents.results["fil_kind"].unique()]
+    figure = grid.wrapped(plot).resolve_scale(x="independent")
+    return finish(figure, "How Fisher information loss is distributed over members", [*remarks, *grid.notes])

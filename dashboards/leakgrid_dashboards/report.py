@@ -1,0 +1,109 @@
+"""The report: one HTML file that holds its own scripts, styles and data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import pandas as pd
+import vl_convert
+
+from leakgrid_dashboards.catalogue import VEGA_LITE, Specs
+from leakgrid_dashboards.contents import Contents
+from leakgrid_dashboards.labels import axis_value, difference_text, metric_title, p_text
+
+MAX_ROWS = 300
+_EXPOSE = "window.vegaEmbed = vegaEmbed;"
+
+
+@dataclass(frozen=True)
+class _Table:
+    rows: list[dict[str, str]]
+    total: int
+    file: str
+    """Where all of it is."""
+
+
+def render(contents: Contents, figures: Specs) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("leakgrid_dashboards"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    results, axes = contents.results, ["n", "epsilon", "method", *contents.axes]
+    raised = dict.fromkeys(" ".join(results["flags"].dropna()).split())
+    return templates.get_template("report.html").render(
+        contents=contents,
+        figures=figures,
+        metric=metric_title(contents.metric),
+        unfinished=int((results["status"] != "finished").sum()),
+        comparison=_comparison(contents.leading, axes),
+        others=_other_metrics(contents, axes),
+        cells=_cells(results, axes),
+        exposed=_exposed(contents, axes),
+        uncalibrated=len(contents.exposed) and (contents.exposed["attack"] == "malt_median").any(),
+        flags={flag: contents.flags[flag] for flag in raised},
+        # A closing tag inside one of the library's strings would end the script.
+        library=vl_convert.javascript_bundle(_EXPOSE, vl_version=VEGA_LITE).replace("</script", "<\\/script"),
+    )
+
+
+def _head(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.head(MAX_ROWS).to_dict("records")
+
+
+def _place(row: dict[Any, Any], axes: list[str]) -> dict[str, str]:
+    return {"ε" if axis == "epsilon" else axis: axis_value(axis, row[axis]) for axis in axes}
+
+
+def _number(value: float, form: str = ".3f") -> str:
+    return "" if pd.isna(value) else format(value, form)
+
+
+def _comparison(leading: pd.DataFrame, axes: list[str]) -> _Table:
+    rows = [
+        {
+            **_place(row, axes),
+            "standard": _number(row["standard"]),
+            "this method": _number(row["value"]),
+            "difference [95% interval]": difference_text(row),
+            "Holm p": p_text(row["p_holm"]),
+            "verdict": row["remark"],
+        }
+        for row in _head(leading)
+    ]
+    return _Table(rows, len(leading), "comparison.csv")
+
+
+def _other_metrics(contents: Contents, axes: list[str]) -> _Table:
+    """Each difference, marked with its verdict."""
+    own_scores = [name for name, first in contents.rankings.items() if name == first != "malt_median"]
+    metrics = ["membership_auc", "membership_accuracy", *(f"mia_{name}_auc" for name in own_scores)]
+    rows = [_place(row, axes) for row in _head(contents.leading)]
+    for metric in (*metrics, "loss_gap", "test_accuracy", "robust_accuracy"):
+        for shown, row in zip(rows, _head(contents.comparison[contents.comparison["metric"] == metric]), strict=True):
+            mark = {"leaks more": "▲ ", "leaks less": "▼ "}.get(row["verdict"], "")
+            shown[metric_title(metric)] = mark + _number(row["difference"], "+z.3f")
+    for shown, row in zip(rows, _head(contents.leading), strict=True):
+        shown["flags"] = "" if pd.isna(row["flags"]) else row["flags"]
+    return _Table(rows, len(contents.leading), "comparison.csv")
+
+
+def _cells(results: pd.DataFrame, axes: list[str]) -> _Table:
+    accuracies = ["train_accuracy", "test_accuracy", "robust_accuracy"]
+    metrics = [*accuracies, "loss_gap", "membership_accuracy", "membership_auc"]
+    rows = []
+    for row in _head(results):
+        shown = _place(row, axes) | {metric_title(metric): _number(row[metric], "z.3f") for metric in metrics}
+        remarks = [row["flags"]] if row["status"] == "finished" else [row["status"], row["error"]]
+        rows.append(shown | {"flags": ": ".join(remark for remark in remarks if not pd.isna(remark))})
+    return _Table(rows, len(results), "results.csv")
+
+
+def _exposed(contents: Contents, axes: list[str]) -> _Table:
+    if contents.exposed.empty:
+        return _Table([], 0, "")
+    ids = contents.exposed.groupby([*axes, "attack"], sort=False, dropna=False)["example_id"]
+    table = ids.agg(lambda each: ", ".join(map(str, each))).reset_index()
+    rows = [
+        _place(row, axes) | {"attack": row["attack"], "ids, most exposed first": row["example_id"]}
+        for row in _head(table)
+    ]
+    return _Table(rows, len(table), "most_exposed.csv")

@@ -1,0 +1,1 @@
+"""DataFrames made from the ledger. docs/ describes their columns."""

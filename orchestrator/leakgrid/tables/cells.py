@@ -1,0 +1,69 @@
+"""A row per cell."""
+
+from typing import Any
+
+import pandas as pd
+
+from leakgrid.ledger import CellRecord, Ledger
+from leakgrid_workers.arrays import unpack
+from leakgrid_workers.audit.details import Details
+from leakgrid_workers.audit.measures import LOW_RATES
+
+_MEASURED = [
+    "train_loss",
+    "test_loss",
+    "loss_gap",
+    "train_accuracy",
+    "test_accuracy",
+    "robust_accuracy",
+    "membership_accuracy",
+    "membership_auc",
+    "fil_mean",
+    "fil_max",
+]
+_PER_ATTACK = ["accuracy", "auc", *(f"tpr_at_{label}" for label in LOW_RATES)]
+_THEORY = ["theory_loss_gap", "theory_loss_gap_hayes"]
+
+
+def cell_row(cell: CellRecord) -> dict[str, Any]:
+    status = "finished" if cell.audit else "failed" if cell.error else "pending"
+    row = {**cell.axes, **cell.facts, "status": status, "error": cell.error}
+    if cell.audit:
+        row |= cell.audit["metrics"] | {"flags": " ".join(cell.audit["flags"]) or None}
+    return row
+
+
+def attacks_of(cells: list[CellRecord]) -> list[str]:
+    return list(dict.fromkeys(attack for cell in cells for attack in cell.settings["audit.attacks"]))
+
+
+def attack_metrics(cells: list[CellRecord]) -> list[str]:
+    return [f"mia_{attack}_{metric}" for attack in attacks_of(cells) for metric in _PER_ATTACK]
+
+
+def results_table(cells: list[CellRecord]) -> pd.DataFrame:
+    table = pd.DataFrame([cell_row(cell) for cell in cells])
+    measured = _MEASURED + attack_metrics(cells)
+    leading = [
+        *cells[0].axes,
+        "repeats",
+        "eval_epsilon",
+        "fil_kind",
+        *(name + end for name in measured for end in ("", "_low", "_high")),
+        *_THEORY,
+        *(f"fil_attack_correlation{end}" for end in ("", "_low", "_high")),
+    ]
+    trailing = ["flags", "status", "error"]
+    diagnostics = sorted(set(table.columns) - {*leading, *trailing})
+    table = table.reindex(columns=list(dict.fromkeys(leading + diagnostics + trailing)))
+    return table.astype({"flags": "string", "error": "string"})
+
+
+def details_of(ledger: Ledger, cell: CellRecord) -> Details | None:
+    """None if the cell is unfinished, or was audited by a release that kept no details."""
+    key = cell.audit and cell.audit.get("details")
+    return Details.unflatten(unpack(ledger.load("details", key))) if key else None
+
+
+def lack_details(cells: list[CellRecord]) -> bool:
+    return any(cell.audit and "details" not in cell.audit for cell in cells)

@@ -1,0 +1,104 @@
+"""A row per robust cell and metric: the cell minus standard training, and the verdict."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.ledger import CellRecord, Ledger
+from leakgrid.spec.document import choose_from
+from leakgrid.tables.cells import attack_metrics, details_of
+from leakgrid_workers.audit.comparison import LEVEL, difference, holm, p_value
+from leakgrid_workers.audit.details import Details
+from leakgrid_workers.audit.flags import FLAGS, WEAKNESSES
+from leakgrid_workers.errors import InputError
+from leakgrid_workers.fields import UnknownName, one_of
+
+DEFAULT_METRIC = "membership_auc"
+"""It needs no threshold, which a change of method can make better or worse while the leak stays the same."""
+
+WITHOUT_VERDICT = ("loss_gap", "train_accuracy", "test_accuracy", "robust_accuracy")
+MORE, LESS, INCONCLUSIVE = "leaks more", "leaks less", "inconclusive"
+
+COMPARISON_FLAGS = {
+    **{flag: FLAGS[flag] for flag in WEAKNESSES},
+    **{f"standard_{flag}": f"The standard model is the one that is {flag}." for flag in ("collapsed", "underfitted")},
+    "below_chance": "One side scores under 0.5, which is also a leak, so the sign of the difference is no verdict.",
+    "attacks_disagree": "Another attack or metric gives the opposite verdict here.",
+    "few_repeats": "There are too few repeats for an interval.",
+    "unfinished": "One of the two cells has failed, or has not run yet.",
+}
+_NUMBERS = ["standard", "value", "difference", "difference_low", "difference_high", "p_value", "p_holm"]
+
+
+def leakage_metrics(cells: list[CellRecord]) -> list[str]:
+    return [DEFAULT_METRIC, "membership_accuracy", *attack_metrics(cells)]
+
+
+def known_metric(metric: str, cells: list[CellRecord], also: Sequence[str] = ()) -> str:
+    try:
+        return one_of([*leakage_metrics(cells), *WITHOUT_VERDICT, *also])(metric)
+    except UnknownName as error:
+        hint = choose_from(metric, error.allowed)
+        raise InputError(f"This sweep has no metric {metric!r} to compare.{hint}") from None
+
+
+def comparison_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
+    """Each metric is corrected by itself, over all the sweep's comparisons, finished or not."""
+    leakage, axes = leakage_metrics(cells), list(cells[0].axes)
+    rows = [
+        _row(cell, standard, metric, details) | {"pair": cell.position}
+        for cell, standard, details in _pairs(ledger, cells)
+        for metric in (*leakage, *WITHOUT_VERDICT)
+    ]
+    table = pd.DataFrame(rows, columns=[*axes, "metric", *_NUMBERS, "verdict", "flags", "pair"])
+    table = table.astype(dict.fromkeys(_NUMBERS, float) | {"flags": "string"})
+    table.loc[~table["metric"].isin(leakage), "p_value"] = np.nan
+    table["p_holm"] = table.groupby("metric")["p_value"].transform(lambda p: holm(p.to_numpy()))
+
+    clear = (table["p_holm"] < LEVEL) & ~table["flags"].str.contains("below_chance").astype(bool)
+    more, less = clear & (table["difference"] > 0), clear & (table["difference"] < 0)
+    verdicts = pd.Series(np.select([more, less], [MORE, LESS], INCONCLUSIVE), dtype="string")
+    table["verdict"] = verdicts.where(table["metric"].isin(leakage) & table["difference"].notna())
+    split = more.groupby(table["pair"]).transform("any") & less.groupby(table["pair"]).transform("any")
+    table.loc[split & clear, "flags"] += " attacks_disagree"
+    table["flags"] = table["flags"].str.strip().replace({"": pd.NA})
+    return table.drop(columns="pair")
+
+
+def _pairs(ledger: Ledger, cells: list[CellRecord]) -> Iterator[tuple[CellRecord, CellRecord, list[Details | None]]]:
+    def setting(cell: CellRecord) -> str:
+        return repr([value for axis, value in cell.axes.items() if axis not in ("epsilon", "method")])
+
+    standards = {setting(cell): cell for cell in cells if cell.axes["method"] == "standard"}
+    for cell in cells:
+        # At ε = 0 a method is standard training.
+        if cell.axes["epsilon"] and (standard := standards.get(setting(cell))):
+            yield cell, standard, [details_of(ledger, cell), details_of(ledger, standard)]
+
+
+def _row(cell: CellRecord, standard: CellRecord, metric: str, details: list[Details | None]) -> dict[str, Any]:
+    row = {**cell.axes, "metric": metric}
+    own, base = details
+    if not (cell.audit and standard.audit and own and base):
+        return row | {"flags": "unfinished"}
+    flags = [flag for flag in WEAKNESSES if flag in cell.audit["flags"]]
+    flags += [f"standard_{flag}" for flag in WEAKNESSES if flag in standard.audit["flags"]]
+    if metric not in own.samples:
+        return row | {"flags": " ".join(flags)}
+
+    audited = cell.facts["repeats"] * cell.audit["metrics"]["audited_per_side"]
+    found = difference(own.samples[metric], base.samples[metric], None if metric == "loss_gap" else audited)
+    row |= {"standard": standard.audit["metrics"][metric], "value": cell.audit["metrics"][metric]}
+    row |= {"difference": found.mean, "p_value": p_value(found)}
+    if interval := found.interval():
+        low, high = interval if metric == "loss_gap" else np.clip(interval, -1, 1)
+        row |= {"difference_low": low, "difference_high": high}
+    else:
+        flags.append("few_repeats")
+    about_half = DEFAULT_METRIC if "_tpr_" in metric else metric
+    highs = [audit["metrics"].get(f"{about_half}_high", 1) for audit in (cell.audit, standard.audit)]
+    if metric not in WITHOUT_VERDICT and min(highs) < 0.5:
+        flags.append("below_chance")
+    return row | {"flags": " ".join(flags)}

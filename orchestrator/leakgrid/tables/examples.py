@@ -1,0 +1,70 @@
+"""A row per example."""
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.ledger import CellRecord, Ledger
+from leakgrid.tables.cells import attacks_of, details_of
+from leakgrid_workers.arrays import Arrays, unpack
+from leakgrid_workers.signals import Signals
+
+_PER_EXAMPLE = ["repeat", "example_id", "member", "label", "loss", "fil", "fil_features"]
+_EXPOSED = ["rank", "example_id", "label", "repeat", "attack", "score", "false_positive_rate", "loss", "fil"]
+
+
+def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
+    """Indexed [repeat, example]. Empty if the cell has no per-example rows."""
+    wanted = cell.settings["audit.example_repeats"]
+    if not wanted or not cell.audit:
+        return {}
+    parts: list[Signals] = []
+    for key in cell.audit["signals"]:
+        if sum(map(len, parts)) < wanted:
+            parts.append(Signals.unflatten(unpack(ledger.load("signals", key))))
+    signals = Signals.join(parts).take(slice(wanted))
+
+    members, others = signals.members, signals.others
+    columns = {name: np.hstack([members[name], others[name]]) for name in ("example_id", "label", "loss")}
+    shape, n = columns["loss"].shape, members["loss"].shape[1]
+    for name in ("fil", "fil_features"):
+        columns[name] = np.full(shape, np.nan)
+        if "fil_mean" in cell.audit["metrics"]:
+            columns[name][:, :n] = members[name]
+    details = details_of(ledger, cell)
+    for attack, scores in details.scores.items() if details else ():
+        column = columns[f"mia_{attack}_score"] = np.full(shape, np.nan)
+        column[:, np.r_[: shape[1] - n, n : shape[1]]] = scores[:wanted]
+    places = np.indices(shape)
+    return columns | {"repeat": places[0], "member": places[1] < n, "label": columns["label"].astype(np.int64)}
+
+
+def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
+    tables = [
+        pd.DataFrame({**cell.axes, **{name: values.ravel() for name, values in columns.items()}})
+        for cell in cells
+        if (columns := example_columns(ledger, cell))
+    ]
+    names = [*cells[0].axes, *_PER_EXAMPLE, *(f"mia_{attack}_score" for attack in attacks_of(cells))]
+    return (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=names)
+
+
+def exposed_table(ledger: Ledger, cells: list[CellRecord], top: int) -> pd.DataFrame:
+    rows = [cell.axes | row for cell in cells for row in _most_exposed(ledger, cell, top)]
+    return pd.DataFrame(rows, columns=[*cells[0].axes, *_EXPOSED])
+
+
+def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, object]]:
+    """Members by how few non-members an attacker must accuse to catch them, then by score. Each id comes once."""
+    attack, columns = cell.facts.get("exposure_attack"), example_columns(ledger, cell)
+    if (scores := columns.get(f"mia_{attack}_score")) is None:
+        return []
+    n, per_side = cell.axes["n"], scores.shape[1] - cell.axes["n"]
+    below = [np.searchsorted(np.sort(repeat[n:]), repeat[:per_side]) for repeat in scores]
+    members = {name: columns[name][:, :per_side].ravel() for name in ("example_id", "label", "repeat", "loss", "fil")}
+    members |= {"score": scores[:, :per_side].ravel(), "false_positive_rate": (per_side - np.ravel(below)) / per_side}
+    order = np.lexsort([-members["score"], members["false_positive_rate"]])
+    chosen = order[np.sort(np.unique(members["example_id"][order], return_index=True)[1])[:top]]
+    return [
+        {"rank": rank, "attack": attack, **{name: values[index].item() for name, values in members.items()}}
+        for rank, index in enumerate(chosen, start=1)
+    ]

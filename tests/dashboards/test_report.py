@@ -1,0 +1,110 @@
+"""The report as a reader gets it: in Chromium, with no network."""
+
+import re
+import shutil
+
+import pytest
+import yaml
+from playwright.sync_api import sync_playwright
+
+from helpers import run_in_process
+from leakgrid import InputError
+from leakgrid.home import Home
+from leakgrid.plan import make_plan
+from leakgrid_workers.audit.attacks import ATTACKS
+
+FULL = {
+    "name": "full",
+    "data": "digits",
+    "model": "mlp",
+    "grid": {"n": [15, 40], "epsilon": [0.1], "method": ["standard", "fgsm_rs", "pgd"]},
+    "repeats": 4,
+    "train": {"epochs": 12, "audit_epochs": [1, 4], "pgd_steps": 2},
+    "audit": {"attacks": list(ATTACKS), "references": 4, "pgd_steps": 3},
+}
+FIGURES = {
+    *("comparison", "tradeoff", "attacks", "membership_auc", "membership_accuracy", "mia_malt_mean_accuracy"),
+    *("loss_gap", "through_training", "roc", "fil_distribution", "fil_attack_correlation", "fil_mean"),
+    *("test_accuracy", "robust_accuracy"),
+}
+ODD_SWEEPS = {
+    "one row, once": {"model": "mlp", "grid": {"n": 1}, "repeats": 1, "train": {"epochs": 1, "audit_epochs": 1}},
+    "some fail": {"model": "mlp", "grid": {"n": 100, "method": ["standard", "fgsm"], "train.lr": [0.1, 1e9]}},
+    "all fail": {"model": "mlp", "grid": {"n": 100, "method": ["standard", "fgsm"]}, "train": {"lr": 1e9}},
+    "gaussian": {"data": "gaussian", "model": "linear_loss", "grid": {"n": [2, 4000], "epsilon": [0.5, 3]}},
+}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    return run_in_process(FULL, tmp_path_factory.mktemp("full"))
+
+
+@pytest.fixture(scope="module")
+def report(sweep):
+    return sweep.report()
+
+
+def visit(browser, path):
+    """Open the page, and check that it needs nothing else, raises no complaint, and draws data in every chart."""
+    page, complaints, requests = browser.new_context(offline=True).new_page(), [], []
+    page.on("console", lambda message: message.type in ("error", "warning") and complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-drawn]", timeout=120_000)
+    assert (complaints, requests) == ([], [path.as_uri()])
+    for figure in page.locator("figure").all():
+        marks = figure.locator(".role-mark.mark-symbol path, .role-mark.mark-line path")
+        assert marks.count(), figure.get_attribute("id")
+        assert "NaN" not in figure.inner_html(), figure.get_attribute("id")
+    return page
+
+
+def test_every_chart_draws_offline_and_the_comparison_comes_first(browser, sweep, report, tmp_path):
+    page = visit(browser, shutil.copy(report, tmp_path / "alone.html"))
+    drawn = [figure.get_attribute("id") for figure in page.locator("figure").all()]
+    assert (drawn[0], set(drawn)) == ("comparison", FIGURES)
+    assert page.locator("#loss_gap .role-mark.mark-symbol path").count() == 6
+    assert page.locator("#roc .role-mark.mark-line path").count() == 6 * 7
+    assert page.locator("#through_training .role-mark.mark-line path").count() == 6 * 5
+    rows = page.locator("table").first.locator("tbody tr").all_inner_texts()
+    for text, row in zip(rows, sweep.comparison().to_dict("records"), strict=True):
+        assert re.search(rf"{row['n']}\s+0.1\s+{row['method']}\s+{row['standard']:.3f}.*{row['verdict']}", text)
+
+    spec = yaml.safe_load(page.locator("#spec").inner_text())
+    assert make_plan(spec, Home.locate(tmp_path)).sweep_id == sweep.id
+
+
+def test_every_figure_is_exported_as_png_and_pdf(report):
+    for suffix, signature in {".png": b"\x89PNG", ".pdf": b"%PDF"}.items():
+        files = list((report.parent / "figures").glob(f"*{suffix}"))
+        assert {file.stem for file in files} == FIGURES
+        assert all(file.read_bytes().startswith(signature) for file in files)
+
+
+def test_a_report_can_lead_with_another_attack_and_be_one_file(sweep, tmp_path):
+    page = sweep.report(tmp_path / "new" / "lira.html", metric="mia_lira_auc")
+    assert list(page.parent.iterdir()) == [page]
+    assert "Judged by lira AUC" in page.read_text("utf-8")
+    with pytest.raises(InputError, match="no verdict"):
+        sweep.report(tmp_path, metric="loss_gap")
+    with pytest.raises(InputError, match="Can't write the report"):
+        sweep.report(page / "below.html")
+
+
+@pytest.mark.parametrize("name", ODD_SWEEPS)
+def test_odd_sweeps_get_a_report_too(browser, tmp_path, name):
+    sweep = run_in_process({"name": name, "data": "digits", "repeats": 4} | ODD_SWEEPS[name], tmp_path)
+    text = visit(browser, sweep.report(tmp_path / "report.html")).inner_text("body")
+    assert ("have failed" in text) == ("diverged" in text) == ("fail" in name)
+    assert not re.search(r"\bnan\b|<NA>", text.replace("loss is nan", ""))

@@ -1,0 +1,119 @@
+"""Verdicts, on sweeps whose models are made up so that the right answer is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from helpers import from_losses, run_in_process
+from leakgrid import InputError
+from leakgrid.cli.comparing import print_comparison
+from leakgrid.tables import verdicts
+from leakgrid_workers.errors import NumericalError
+
+SPEC = {"name": "made-up", "data": "digits", "model": "mlp", "repeats": 8}
+
+
+def sweep_of(folder, losses, grid=None, **more):
+    """`losses[method](noise)` gives the members' and the non-members' losses from uniform noise."""
+
+    def signals_for(cell, job):
+        noise = np.random.default_rng([job.first, job.recipe.n]).random((2, 1, job.recipe.n))
+        return from_losses(*losses[cell.axes["method"]](noise))
+
+    grid = {"n": [200], "epsilon": [0.1], "method": list(losses), **(grid or {})}
+    return run_in_process(SPEC | {"grid": grid} | more, folder, signals_for)
+
+
+def shifted(gap, floor=0.0):
+    return lambda noise: (floor + noise[0] / 2, floor + gap + noise[1] / 2)
+
+
+def verdicts_of(table):
+    return {row["method"]: verdicts.qualified(row) for row in table.to_dict("records")}
+
+
+def test_each_method_gets_the_verdict_of_a_paired_test_on_the_per_example_rows(tmp_path):
+    losses = {"standard": shifted(0.1), "fgsm": shifted(0.07), "fgsm_rs": shifted(0.1), "pgd": shifted(0.13)}
+    sweep = sweep_of(tmp_path, losses)
+    table = sweep.comparison()
+    assert verdicts_of(table) == {"fgsm": "leaks less", "fgsm_rs": "inconclusive", "pgd": "leaks more"}
+
+    models = sweep.examples().groupby(["method", "repeat"])
+    aucs = models.apply(lambda rows: roc_auc_score(rows["member"], -rows["loss"]))
+    expected, pgd = stats.ttest_rel(aucs["pgd"], aucs["standard"]), table.iloc[-1]
+    assert (pgd["standard"], pgd["value"]) == pytest.approx((aucs["standard"].mean(), aucs["pgd"].mean()))
+    assert (pgd["difference_low"], pgd["difference_high"]) == pytest.approx(expected.confidence_interval())
+    assert pgd["p_value"] == pytest.approx(expected.pvalue)
+    assert table["p_holm"].min() == pytest.approx(3 * table["p_value"].min())
+
+
+def test_a_cell_is_compared_with_the_standard_cell_of_its_own_setting(tmp_path):
+    grid = {"n": [20, 50], "epsilon": [0, 0.1, 0.2], "repeats": [2, 4]}
+    sweep = sweep_of(tmp_path, {"standard": shifted(0.1), "pgd": shifted(0.2)}, grid, repeats=None)
+    table, cells = sweep.comparison("loss_gap"), sweep.results()
+    assert (len(table), set(table["epsilon"])) == (8, {0.1, 0.2})
+    joined = table.merge(cells[cells["method"] == "standard"], on=["n", "repeats"])
+    assert joined["standard"].equals(joined["loss_gap"])
+    np.testing.assert_allclose(table["difference"], 0.1)
+
+
+def test_one_repeat_gives_no_verdict_however_large_the_difference(tmp_path):
+    table = sweep_of(tmp_path, {"standard": shifted(0), "pgd": shifted(0.5)}, repeats=1).comparison()
+    assert table["difference"][0] > 0.4
+    assert verdicts_of(table) == {"pgd": "inconclusive (too few repeats)"}
+
+
+def test_a_useless_model_never_reads_as_simply_private(tmp_path, capsys):
+    sweep = sweep_of(tmp_path, {"standard": shifted(0.3), "pgd": shifted(0, floor=2)})
+    table = sweep.comparison()
+    print_comparison(table)
+    assert "leaks less (underfitted)" in capsys.readouterr().out
+    assert verdicts.sentences(table) == ["pgd at ε = 0.1: leaks less at n = 200 (underfitted)."]
+
+
+def test_the_verdict_follows_the_attack_where_the_loss_gap_moves_the_other_way(tmp_path):
+    def outliers(noise):
+        return noise[0] / 2, noise[1] / 2 + 100 * (noise[1] > 0.95)
+
+    sweep = sweep_of(tmp_path, {"standard": shifted(0.2), "pgd": outliers})
+    gap = sweep.comparison("loss_gap").iloc[0]
+    assert gap["difference_low"] > 0
+    assert pd.isna(gap["verdict"])
+    assert verdicts_of(sweep.comparison()) == {"pgd": "leaks less"}
+
+
+def test_a_score_under_one_half_is_not_called_less_leakage(tmp_path):
+    table = sweep_of(
+        tmp_path, {"standard": shifted(0.02), "pgd": lambda noise: shifted(0.15)(noise)[::-1]}
+    ).comparison()
+    assert table["p_holm"][0] < 0.001
+    assert verdicts_of(table) == {"pgd": "inconclusive (below chance)"}
+
+
+def test_metrics_that_contradict_each_other_say_so(tmp_path):
+    def overlapping_tails(noise):
+        """Worse by AUC than `shifted(0.25)`, and better at a threshold."""
+        return noise[0] / 100 + 0.6 * (noise[0] > 0.82), 0.3 + noise[1] / 100
+
+    sweep = sweep_of(tmp_path, {"standard": shifted(0.25), "pgd": overlapping_tails})
+    assert verdicts_of(sweep.comparison()) == {"pgd": "leaks less (attacks disagree)"}
+    assert verdicts_of(sweep.comparison("membership_accuracy")) == {"pgd": "leaks more (attacks disagree)"}
+
+
+def test_a_failed_cell_has_no_verdict_but_still_counts_in_the_correction(tmp_path):
+    def diverges(noise):
+        raise NumericalError("diverged")
+
+    table = sweep_of(tmp_path, {"standard": shifted(0.1), "fgsm": diverges, "pgd": shifted(0.2)}).comparison()
+    assert verdicts_of(table) == {"fgsm": "(unfinished)", "pgd": "leaks more"}
+    assert table["p_holm"][1] == 2 * table["p_value"][1]
+
+
+def test_an_unknown_metric_is_refused_and_a_sweep_without_standard_has_nothing_to_compare(tmp_path, capsys):
+    sweep = sweep_of(tmp_path, {"pgd": shifted(0.1)})
+    print_comparison(sweep.comparison())
+    assert "nothing to compare" in capsys.readouterr().out
+    with pytest.raises(InputError, match=r"no metric 'mia_lira_auc'.*membership_auc"):
+        sweep.comparison("mia_lira_auc")

@@ -1,0 +1,59 @@
+"""The arrays behind a cell's metrics, which comparisons, per-example rows and figures are made from."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array, Arrays
+from leakgrid_workers.audit.intervals import Estimate, estimate
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One metric of one cell."""
+
+    values: Array
+    """One per repeat."""
+    paired: bool
+    """Whether repeats 2k and 2k + 1 are one unit."""
+    shared: Array
+    """See `shared_errors`. Empty if there is none."""
+
+    def estimate(self) -> Estimate:
+        return estimate(self.values, self.paired, float(np.square(self.shared).sum()))
+
+    def __sub__(self, other: Self) -> "Sample":
+        return Sample(self.values - other.values, self.paired or other.paired, self.shared - other.shared)
+
+
+@dataclass(frozen=True)
+class Details:
+    samples: dict[str, Sample]
+    scores: Arrays
+    """By attack, indexed [repeat, example]: the audited members, then as many non-members."""
+    roc: Arrays
+    """`fpr`, and by attack the mean true-positive rate at each."""
+
+    def flatten(self) -> Arrays:
+        groups = {
+            "values": {name: sample.values for name, sample in self.samples.items()},
+            "paired": {name: np.array([sample.paired]) for name, sample in self.samples.items()},
+            "shared": {name: sample.shared for name, sample in self.samples.items()},
+            "scores": self.scores,
+            "roc": self.roc,
+        }
+        return {f"{group}.{name}": values for group in groups for name, values in groups[group].items()}
+
+    @classmethod
+    def unflatten(cls, flat: Arrays) -> Self:
+        groups: dict[str, Arrays] = defaultdict(dict)
+        for key, values in flat.items():
+            group, name = key.split(".")
+            groups[group][name] = values
+        samples = {
+            name: Sample(values, bool(groups["paired"][name][0]), groups["shared"][name])
+            for name, values in groups["values"].items()
+        }
+        return cls(samples, groups["scores"], groups["roc"])

@@ -1,0 +1,70 @@
+"""The attacks' formulas. A higher score means member.
+
+The last axis runs over examples. Arrays about reference models have an axis over those before it, and `trained_on`
+says which of them had each example.
+"""
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from leakgrid_workers.arrays import Array
+
+_SMALLEST_SPREAD = 1e-9
+"""References that agree exactly, as constant models do, would give 0/0."""
+
+
+def modified_entropy(logits: Array, y: Array) -> Array:
+    """(1 − p_y) ln p_y + Σ p_c ln(1 − p_c) over the other classes (Song and Mittal). Classes are the last axis."""
+    log_p, classes = log_softmax(logits.astype(np.float64), axis=-1), np.arange(logits.shape[-1])
+    is_top = log_p > np.log(0.75)
+    # A dominant class's p rounds to 1, so both of its logarithms are taken from the other classes.
+    rest = np.where(is_top, -np.inf, log_p)
+    log_rest = logsumexp(rest, axis=-1, keepdims=True)
+    log_p = np.where(is_top, np.log1p(-np.exp(log_rest).clip(max=0.5)), log_p)
+    log_not_p = np.where(is_top, log_rest, np.log1p(-np.exp(rest)))
+    terms = np.where(classes == y[..., None], np.exp(log_not_p) * log_p, np.exp(log_p) * log_not_p)
+    return np.sort(terms).sum(axis=-1)  # sorted, so that equal predictions tie whichever class is the label
+
+
+def mast(loss: Array, reference_loss: Array, trained_on: Array) -> Array:
+    """τ − loss, with τ = −ln mean exp(−loss) over the references without the example (Sablayrolles et al.)."""
+    outside = np.where(trained_on, -np.inf, -reference_loss)
+    return np.log((~trained_on).sum(axis=-2)) - logsumexp(outside, axis=-2) - loss
+
+
+def lira(margin: Array, reference_margin: Array, trained_on: Array, pooled: bool) -> Array:
+    """The log-ratio of two normal densities, fitted to references with and without the example (Carlini et al.)."""
+    (z_in, s_in), (z_out, s_out) = (
+        _standardise(margin, reference_margin, side, pooled) for side in (trained_on, ~trained_on)
+    )
+    return (z_out**2 - z_in**2) / 2 + np.log(s_out / s_in)
+
+
+def lira_offline(margin: Array, reference_margin: Array, trained_on: Array, pooled: bool) -> Array:
+    return _standardise(margin, reference_margin, ~trained_on, pooled)[0]
+
+
+def _standardise(margin: Array, reference_margin: Array, chosen: Array, pooled: bool) -> tuple[Array, Array]:
+    """The margin's z-score among the chosen references, and their spread."""
+    centre = reference_margin.mean(axis=-2, where=chosen, keepdims=True)
+    variance = np.square(reference_margin - centre).mean(axis=-2, where=chosen)
+    spread = np.maximum(np.sqrt(variance.mean(axis=-1, keepdims=True) if pooled else variance), _SMALLEST_SPREAD)
+    return (margin - centre[..., 0, :]) / spread, spread
+
+
+def rmia_ratio(loss: Array, reference_loss: Array) -> Array:
+    """ln r: the target's p_y over the references' mean p_y (Zarifzadeh et al.)."""
+    return np.log(reference_loss.shape[-2]) - loss - logsumexp(-reference_loss, axis=-2)
+
+
+def rmia(ratios: Array, population: Array) -> Array:
+    """The share of the `population` rows that have a lower ratio.
+
+    Ties count half, a row's tie with itself included. Counting that as 0 would add 1/2m to the AUC of pure noise.
+    """
+    shares = np.empty_like(ratios)
+    for index in np.ndindex(ratios.shape[:-1]):
+        known = np.sort(ratios[index][population[index]])
+        below = np.searchsorted(known, ratios[index], "left") + np.searchsorted(known, ratios[index], "right")
+        shares[index] = below / (2 * len(known))
+    return shares

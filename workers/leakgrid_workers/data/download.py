@@ -1,0 +1,67 @@
+"""Making prepared arrays from a publisher's archive. torchvision checks its checksums before it unpickles anything."""
+
+import contextlib
+import socket
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgrid_workers.data.config import Mnist, PublishedImages
+from leakgrid_workers.data.files import IDX_PARTS, PARTS, layout
+from leakgrid_workers.data.loading import places
+from leakgrid_workers.errors import InputError
+
+
+def download(config: PublishedImages, folders: Sequence[Path]) -> None:
+    """Write the arrays under the last folder, which is the only one written to."""
+    import torchvision
+
+    dataset, target = getattr(torchvision.datasets, config.TORCHVISION_NAME), folders[-1] / config.kind
+    target.mkdir(parents=True, exist_ok=True)
+    # MNIST's own files need no preparing, so they are never at hand here.
+    names = [] if isinstance(config, Mnist) else [dataset.base_folder, dataset.filename]
+    at_hand = [place / name for place in places(config, folders) for name in names if (place / name).exists()]
+    with tempfile.TemporaryDirectory(dir=target) as scratch, contextlib.redirect_stdout(sys.stderr):
+        parts = _unpack(dataset, at_hand[0], scratch) if at_hand else _fetch(config, dataset, folders[0], scratch)
+        for name, part in zip(PARTS, parts, strict=True):
+            np.savez(Path(scratch, name), x=np.asarray(part.data), y=np.asarray(part.targets))
+        for name in PARTS:
+            Path(scratch, name).replace(target / name)
+
+
+def _unpack(dataset: Any, path: Path, scratch: str) -> list[Any]:
+    from torchvision.datasets.utils import check_integrity, extract_archive
+
+    try:
+        if path.is_file():
+            if not check_integrity(path, dataset.tgz_md5):
+                raise RuntimeError("checksum mismatch")
+            extract_archive(path, scratch)
+        return [dataset(scratch if path.is_file() else path.parent, train=train) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is incomplete or doesn't match the publisher's checksums. Fetch it again, or remove it."
+        ) from error
+
+
+def _fetch(config: PublishedImages, dataset: Any, folder: Path, scratch: str) -> list[Any]:
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(60)  # torchvision sets none, and would hang behind a firewall
+    try:
+        return [dataset(scratch, train=train, download=True) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        if isinstance(config, Mnist):
+            own = ", ".join(f"{name}.gz" for part in IDX_PARTS for name in part)
+        else:
+            own = f"{dataset.filename}, or the {dataset.base_folder} folder in it"
+        raise InputError(
+            f"{config.kind} is not in {folder}, and its download failed ({' '.join(str(error).split())}).\n"
+            f"Put {' and '.join(PARTS)} in {folder / config.kind}, or name another folder with --data-dir. "
+            f"Each holds {layout(config)}.\nOr put the publisher's files there: {own}."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(timeout)

@@ -1,0 +1,86 @@
+"""Reading a published image set from prepared arrays, or from MNIST's own IDX files."""
+
+import gzip
+import math
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.config import Cifar100, Images, Mnist
+from leakgrid_workers.errors import InputError
+
+PARTS = ("train.npz", "test.npz")
+IDX_PARTS = [(f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte") for part in ("train", "t10k")]
+_UNREADABLE = (OSError, ValueError, KeyError, EOFError, struct.error, zipfile.BadZipFile, zlib.error)
+
+
+def read_parts(config: Images, place: Path) -> list[tuple[Array, Array]] | None:
+    """The training and the test images with their labels, if this folder has them."""
+    if any((place / part).exists() for part in PARTS):
+        parts = [_checked(config, place / part, *_read_npz(config, place / part)) for part in PARTS]
+    elif isinstance(config, Mnist) and any(_idx_path(place, name).exists() for part in IDX_PARTS for name in part):
+        paths = [[_idx_path(place, name) for name in part] for part in IDX_PARTS]
+        parts = [_checked(config, images, _read_idx(images), _read_idx(labels)) for images, labels in paths]
+    else:
+        return None
+    if isinstance(config, Cifar100) and (highest := max(y.max() for _, y in parts)) < 20:
+        raise InputError(
+            f"The labels in {place} stop at {highest}, so these are CIFAR-10 or the coarse labels. "
+            "cifar100 needs the fine labels, from 0 to 99."
+        )
+    return parts
+
+
+def layout(config: Images) -> str:
+    channels, height, width = config.SHAPE
+    return f"x, uint8 of shape (N, {height}, {width}, {channels}), and y, N integers from 0 to {config.CLASSES - 1}"
+
+
+def _read_npz(config: Images, path: Path) -> tuple[Array, Array]:
+    try:
+        with path.open("rb") as file:
+            arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            return arrays["x"], arrays["y"]
+    except _UNREADABLE as error:
+        raise InputError(f"Can't read {path}: {error}. It must hold {layout(config)}.") from error
+
+
+def _idx_path(place: Path, name: str) -> Path:
+    return place / name if (place / name).is_file() else place / f"{name}.gz"
+
+
+def _read_idx(path: Path) -> Array:
+    try:
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):  # by content, since browsers unpack a download and keep its name
+            content = gzip.decompress(content)
+        zeros, kind, axes = struct.unpack_from(">HBB", content)
+        if (zeros, kind) != (0, 8):
+            raise ValueError("it is not an IDX file of bytes")
+        shape, values = struct.unpack_from(f">{axes}I", content, 4), content[4 + 4 * axes :]
+        if len(values) != math.prod(shape):
+            raise ValueError(f"it has {len(values):,} values, and its header says {math.prod(shape):,}")
+        return np.frombuffer(values, np.uint8).reshape(shape)
+    except _UNREADABLE as error:
+        raise InputError(f"Can't read {path}: {error}. Put the publisher's file there.") from error
+
+
+def _checked(config: Images, path: Path, x: Array, y: Array) -> tuple[Array, Array]:
+    if y.ndim == 2 and y.shape[1] == 1:  # as Keras gives it
+        y = y[:, 0]
+    channels, height, width = config.SHAPE
+    if x.ndim == 3 and channels == 1:
+        x = x[..., None]
+    if x.dtype != np.uint8 or x.shape[1:] != (height, width, channels) or not len(x):
+        found = f"x is {x.dtype} of shape {x.shape}"
+    elif y.dtype.kind not in "iu" or y.shape != (len(x),):
+        found = f"y is {y.dtype} of shape {y.shape}, for {len(x)} images"
+    elif y.min() < 0 or y.max() >= config.CLASSES:
+        found = f"y runs from {y.min()} to {y.max()}"
+    else:
+        return x, y.astype(np.int64)
+    raise InputError(f"{path} must hold {layout(config)}, but {found}.")
