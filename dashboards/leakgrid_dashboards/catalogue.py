@@ -1,6 +1,5 @@
 """Every figure that a sweep has data for, as Vega-Lite specs, and their export."""
 
-from pathlib import Path
 from typing import Any
 
 import altair as alt
@@ -37,9 +36,11 @@ def figure_specs(contents: Contents) -> Specs:
         return {name: figure.to_dict(validate=False) for name, figure in figures.items()}
 
 
-def export(figures: Specs, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+def export(figures: Specs) -> dict[str, bytes]:
+    """Each as PNG and PDF, by file name."""
+    files = {}
     for name, spec in figures.items():
         svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
-        (folder / f"{name}.png").write_bytes(vl_convert.svg_to_png(svg, scale=2))
-        (folder / f"{name}.pdf").write_bytes(vl_convert.svg_to_pdf(svg))
+        files[f"figures/{name}.png"] = vl_convert.svg_to_png(svg, scale=2)
+        files[f"figures/{name}.pdf"] = vl_convert.svg_to_pdf(svg)
+    return files

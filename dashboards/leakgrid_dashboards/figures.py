@@ -90,7 +90,10 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, metric:
         remark = " ".join(FIL_REMARKS[kind] for kind in results["fil_kind"].unique())
     if name == "fil_attack_correlation":
         remark = f"Over each model's members, with the score of {' or '.join(results['exposure_attack'].unique())}."
-    return arrange(charts, total, metric.title, [f"{BARS} {remark}", *hollow_note(results)])
+    subtitle = [f"{BARS} {remark}", *hollow_note(results)]
+    if name.startswith("fil") and "fil_hessian" in results and results["fil_hessian"].nunique() > 1:
+        subtitle.append("Lines break where the full Hessian gives way to the factored one, whose scale differs.")
+    return arrange(charts, total, metric.title, subtitle)
 
 
 def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> alt.ConcatChart:

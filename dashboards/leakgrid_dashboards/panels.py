@@ -89,6 +89,8 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[st
         {
             "n": rows["n"],
             "size": rows["n"],
+            # Two estimators of FIL have different scales, and a line between them would be a false trend.
+            "stretch": rows.get("fil_hessian", "") if metric.startswith("fil") else "",
             "method": rows["method"],
             "value": rows[metric],
             "low": rows[f"{metric}_low"],
@@ -105,7 +107,7 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[st
     place = {"x": x, "y": y, "color": style["color"]}
     numbers = [alt.Tooltip(f"{name}:Q", format=".4~g") for name in ("value", "low", "high")]
     tooltip = ["method:N", alt.Tooltip("size:Q", title="n"), *numbers, "remark:N"]
-    line = [alt.Chart(data).mark_line(strokeWidth=1.2).encode(**place)] if joined else []
+    line = [alt.Chart(data).mark_line(strokeWidth=1.2).encode(detail="stretch:N", **place)] if joined else []
     return [*line, *bars(data, **place), *points(data, shape=style["shape"], tooltip=tooltip, **place)]
 
 

@@ -77,12 +77,15 @@ def _other_metrics(contents: Contents, axes: list[str]) -> _Table:
     own_scores = [name for name, first in contents.rankings.items() if name == first != "malt_median"]
     metrics = ["membership_auc", "membership_accuracy", *(f"mia_{name}_auc" for name in own_scores)]
     rows = [_place(row, axes) for row in _head(contents.leading)]
+    flags: list[set[str]] = [set() for _ in rows]
     for metric in (*metrics, "loss_gap", "test_accuracy", "robust_accuracy"):
-        for shown, row in zip(rows, _head(contents.comparison[contents.comparison["metric"] == metric]), strict=True):
+        own = _head(contents.comparison[contents.comparison["metric"] == metric])
+        for shown, raised, row in zip(rows, flags, own, strict=True):
+            raised.update([] if pd.isna(row["flags"]) else row["flags"].split())
             mark = {"leaks more": "▲ ", "leaks less": "▼ "}.get(row["verdict"], "")
             shown[metric_title(metric)] = mark + _number(row["difference"], "+z.3f")
-    for shown, row in zip(rows, _head(contents.leading), strict=True):
-        shown["flags"] = "" if pd.isna(row["flags"]) else row["flags"]
+    for shown, raised in zip(rows, flags, strict=True):
+        shown["flags"] = ", ".join(sorted(raised)).replace("_", " ")
     return _Table(rows, len(contents.leading), "comparison.csv")
 
 

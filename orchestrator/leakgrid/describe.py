@@ -116,6 +116,11 @@ def notes(plan: Plan) -> list[str]:
         found += [f"{name} doesn't apply to {cell.variant.model.kind}, and is left empty." for name in skipped]
         if fil_obstacle(cell.recipe, cell.scoring) == "no_fil_too_large":
             found.append(f"At n = {cell.recipe.n:,}: {FLAGS['no_fil_too_large']}")
+    if len({_hessian(cell) for cell in plan.cells if cell.variant.audit.head_hessian == "auto"} - {None}) > 1:
+        found.append(
+            "Some cells' FIL uses the full Hessian and others' the factored one, and their scales differ. "
+            "For one estimator throughout, set audit.head_hessian to kronecker."
+        )
     for sharing in methods.values():
         if len(sharing) > 1:
             found.append(f"{' and '.join(sorted(sharing))} find the same worst case here, so they share one model.")

@@ -1,13 +1,14 @@
 """The files in a sweep's folder: its report, tables, resolved spec, versions and figures."""
 
 import json
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import yaml
 
+from leakgrid.folders import write_beside_others, write_own
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables import curves, verdicts
 from leakgrid.tables.cells import attacks_of, lack_details, results_table
@@ -18,31 +19,27 @@ from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.errors import InputError
 
-if TYPE_CHECKING:
-    from leakgrid_dashboards.catalogue import Specs
-
 _MOST_EXPOSED = 10
 
 
 def outdated(name: str) -> str:
     return (
         f"{name} was audited by an earlier leakgrid, which kept no comparison, ROC curves or attack scores. "
-        "Run its spec again to add them. That trains nothing."
+        "Run its spec again to add them. The spec.yaml in its folder under the home trains nothing."
     )
 
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
-    """Bring the sweep's own folder up to date."""
+    """Bring the sweep's own folder up to date, unless it is."""
     table, text = folder / "results.csv", results_table(list(ledger.cells(sweep_id))).to_csv(index=False)
     if not all((folder / name).exists() for name in ("figures", "report.html", table.name)) or (
         table.read_text("utf-8") != text
     ):
-        shutil.rmtree(folder / "figures", ignore_errors=True)
-        write_report(ledger, sweep_id, folder, DEFAULT_METRIC)
+        write_report(ledger, sweep_id, folder, DEFAULT_METRIC, is_own=True)
 
 
-def write_report(ledger: Ledger, sweep_id: str, output: Path, metric: str) -> Path:
-    """`output` is a folder for all the files, or an HTML file for the report alone."""
+def write_report(ledger: Ledger, sweep_id: str, output: Path, metric: str, is_own: bool) -> Path:
+    """`output` is a folder for all the files, or an HTML file for the report alone. `is_own` is the sweep's folder."""
     cells = list(ledger.cells(sweep_id))
     metric = known_metric(metric, cells)
     if metric in WITHOUT_VERDICT:
@@ -50,36 +47,33 @@ def write_report(ledger: Ledger, sweep_id: str, output: Path, metric: str) -> Pa
     contents = _contents(ledger, sweep_id, cells, metric)
 
     # Slow to import, and a repeated run has no use for them.
-    from leakgrid_dashboards.catalogue import figure_specs
+    from leakgrid_dashboards.catalogue import export, figure_specs
     from leakgrid_dashboards.report import render
 
     figures = figure_specs(contents)
-    alone = output.suffix.lower() in (".html", ".htm") and not output.is_dir()
-    page = output if alone else output / "report.html"
+    page = render(contents, figures).encode()
     try:
-        page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(render(contents, figures), "utf-8")
-        if not alone:
-            _write_files(output, contents, figures)
+        if output.suffix.lower() in (".html", ".htm") and not (is_own or output.is_dir()):
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_bytes(page)
+            return output
+        files = {"report.html": page, **export(figures), **{name: text.encode() for name, text in _texts(contents)}}
+        (write_own if is_own else write_beside_others)(output, files)
     except OSError as error:
         raise InputError(f"Can't write the report to {output}: {error.strerror}.") from error
-    return page
+    return output / "report.html"
 
 
-def _write_files(folder: Path, contents: Contents, figures: "Specs") -> None:
-    from leakgrid_dashboards.catalogue import export
-
-    export(figures, folder / "figures")
-    texts = {"spec.yaml": contents.spec, "versions.json": json.dumps(contents.versions, indent=2)}
+def _texts(contents: Contents) -> Iterator[tuple[str, str]]:
+    yield "spec.yaml", contents.spec
+    yield "versions.json", json.dumps(contents.versions, indent=2)
     if len(contents.comparison):
-        texts["comparison.csv"] = contents.comparison.drop(columns="remark").to_csv(index=False)
+        yield "comparison.csv", contents.comparison.drop(columns="remark").to_csv(index=False)
     if contents.sentences:
-        texts["verdicts.md"] = verdicts.markdown(contents.leading, contents.metric)
+        yield "verdicts.md", verdicts.markdown(contents.leading, contents.metric)
     if len(contents.exposed):
-        texts["most_exposed.csv"] = contents.exposed.to_csv(index=False)
-    texts["results.csv"] = contents.results.to_csv(index=False)  # last, since it marks the folder as complete
-    for name, text in texts.items():
-        (folder / name).write_text(text, "utf-8")
+        yield "most_exposed.csv", contents.exposed.to_csv(index=False)
+    yield "results.csv", contents.results.to_csv(index=False)  # last, since it marks the folder as complete
 
 
 def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: str) -> Contents:

@@ -53,7 +53,8 @@ class Sweep:
     def report(self, output: PathLike | None = None, metric: str = DEFAULT_METRIC) -> Path:
         """Write the HTML report, and return its path. A folder also gets the tables and figures."""
         with open_ledger(self._home) as ledger:
-            return write_report(ledger, self.id, Path(output).expanduser() if output else self.folder, metric)
+            place = Path(output).expanduser() if output else self.folder
+            return write_report(ledger, self.id, place, metric, is_own=place.resolve() == self.folder)
 
     @property
     def folder(self) -> Path:

@@ -62,6 +62,15 @@ def test_weak_models_are_hollow_and_missing_values_are_not_drawn():
     assert len(marks(figures["test_accuracy"], "rule")) == 2
 
 
+def test_fil_lines_break_between_estimators():
+    table = results(sizes=(10, 20, 30, 40), radii=[])
+    figures = sweep_figures(table.assign(fil_hessian=["full", "full", "kronecker", "kronecker"]), [], pd.DataFrame())
+    lines = [
+        vl_convert.vegalite_to_svg(figures[name].to_dict()).count('"line mark"') for name in ("fil_mean", "loss_gap")
+    ]
+    assert lines == [2, 1]
+
+
 @pytest.mark.parametrize(("sizes", "radii", "lines"), [((10, 100), (0.5,), 3), ((5,), (), 1)])
 def test_the_overlay_has_lines_under_points_with_bars(sizes, radii, lines):
     table = results(sizes, radii).assign(theory_loss_gap=0.6)

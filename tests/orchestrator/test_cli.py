@@ -32,6 +32,7 @@ def test_plan_needs_no_data_and_writes_nothing(project):
         (["run", "demo-digits", "--set", "audit.attacks=LiRA"], "lira needs audit.references of at least 4"),
         (["run", "demo-digits", "--set", "audit.references=5"], "must be even"),
         (["run", "demo-gaussian", "--set", "grid.method=fgsm_rs"], "has no method 'fgsm_rs'"),
+        (["run", "demo-digits", "--set", "model=resnet18", "--set", "grid.n=1"], "BatchNorm needs n from 2"),
         (["report", "nothing"], "no sweep named 'nothing'"),
         (["results", "nothing"], "no sweep named 'nothing'"),
         (["demo", "--home", "my%20runs"], "Choose another --home"),

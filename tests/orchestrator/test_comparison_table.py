@@ -111,6 +111,14 @@ def test_a_failed_cell_has_no_verdict_but_still_counts_in_the_correction(tmp_pat
     assert table["p_holm"][1] == 2 * table["p_value"][1]
 
 
+def test_the_correction_leaves_out_what_cannot_be_measured_and_counts_a_shared_model_once(tmp_path):
+    losses = {"standard": shifted(0.1), "fgsm": shifted(0.2), "pgd": shifted(0.2)}
+    sweep = sweep_of(tmp_path, losses, {"n": [20, 100]}, model="logistic", data={"kind": "digits", "classes": [0, 1]})
+    table = sweep.comparison("mia_malt_median_tpr_at_1pct")
+    assert list(map(verdicts.qualified, table.to_dict("records"))) == ["(not measured)"] * 2 + ["leaks more"] * 2
+    assert table["p_holm"].equals(table["p_value"])
+
+
 def test_an_unknown_metric_is_refused_and_a_sweep_without_standard_has_nothing_to_compare(tmp_path, capsys):
     sweep = sweep_of(tmp_path, {"pgd": shifted(0.1)})
     print_comparison(sweep.comparison())

@@ -39,6 +39,14 @@ def test_the_most_exposed_are_the_members_that_cost_the_fewest_false_accusations
     assert found["false_positive_rate"].tolist() == pytest.approx(expected["rate"].tolist())
 
 
+def test_members_that_rmia_ties_are_still_ranked(tmp_path):
+    sweep = run_in_process(SPEC | {"grid": {"n": 10}, "audit": {"references": 2, "attacks": "rmia"}}, tmp_path)
+    assert (sweep.examples()["mia_rmia_score"] == 1).sum() > 5
+    scores = sweep.most_exposed(5)["score"]
+    assert scores.is_unique
+    assert scores.is_monotonic_decreasing
+
+
 def test_each_audit_epoch_has_the_metrics_of_a_sweep_that_ends_there(sweep, tmp_path):
     shorter = run_in_process(SPEC | {"train": {"epochs": 2, "schedule": "constant"}}, tmp_path)
     with open_ledger(sweep._home) as ledger:

@@ -154,6 +154,7 @@ def test_each_cell_gets_the_right_kind_of_fil(plan, overrides, kinds):
     [
         (["model=logistic", "data.classes=[0, 1]", "train.lr=1"], "train.lr has no effect"),
         (["model.hidden=1024", "grid.n=1000", "audit.head_hessian=full"], "too large to invert"),
+        (["model.hidden=1024", "grid.n=[100, 1000]"], "their scales differ"),
         (["data=cifar10"], "not prepared yet"),
         (["audit={references: 4, attacks: [gap]}"], "audit.references has no effect"),
         (["data=gaussian", "model=linear_loss", "audit.attacks=modified_entropy"], "doesn't apply to linear_loss"),

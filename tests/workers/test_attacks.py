@@ -101,7 +101,7 @@ def test_every_attack_beats_guessing_on_a_model_that_memorises(memorised, attack
 
 
 def test_gap_and_yeom_follow_their_rules(memorised):
-    metrics, margins = memorised.metrics, memorised.details.scores["yeom"]
+    metrics, margins = memorised.metrics, memorised.details.scores["malt_median"]
     assert metrics["mia_gap_accuracy"] == pytest.approx(
         0.5 + (metrics["train_accuracy"] - metrics["test_accuracy"]) / 2
     )

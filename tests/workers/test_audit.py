@@ -149,6 +149,13 @@ def test_fgsm_training_that_only_looks_robust_is_flagged():
     assert audited("fgsm", 0.1).flags == ["few_repeats"]
 
 
+def test_one_useless_repeat_among_good_ones_is_flagged():
+    members = np.array([[0.1] * 10] * 5 + [[0.1] * 2 + [3] * 8])
+    result = audit(from_losses(members, members + 1), 6, ATTACKS)
+    assert result.metrics["train_accuracy"] > 0.8
+    assert "underfitted" in result.flags
+
+
 def test_a_weak_model_is_flagged_and_nan_logits_are_an_error():
     job = job_for(Digits(), Mlp(), 100, epochs=1)
     assert "underfitted" in audit(Signals.join([signals_of(replace(job, first=k)) for k in range(2)]), 2, ATTACKS).flags

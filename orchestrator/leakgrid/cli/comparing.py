@@ -14,9 +14,6 @@ def print_comparison(table: pd.DataFrame) -> None:
     axes = table.columns[: list(table.columns).index("metric")]
     for metric, rows in table.groupby("metric", sort=False):
         print(f"Each method minus standard training, in {metric_title(str(metric))}")
-        if rows["difference"].isna().all() and not rows["flags"].eq("unfinished").any():
-            print("No cell has this metric. A rate needs 1/FPR non-members, and an attack a model that it fits.")
-            continue
         print_rows(
             [
                 {

@@ -62,6 +62,8 @@ def print_cells(results: pd.DataFrame) -> None:
         shown["mean\nFIL"] = number(row["fil_mean"], ".3g")
         if len(kinds) > 1:
             shown["FIL kind"] = row["fil_kind"]
+        if results["fil_hessian"].nunique() > 1:
+            shown["Hessian"] = number(row["fil_hessian"])
         marks = "" if pd.isna(row["flags"]) else "".join(letters[flag] for flag in row["flags"].split())
         shown[""] = marks if row["status"] == "finished" else row["status"]
         rows.append(shown)

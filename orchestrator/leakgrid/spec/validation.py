@@ -10,10 +10,10 @@ from pydantic import TypeAdapter, ValidationError
 from leakgrid.spec.document import Document, KeyPath, nearest
 from leakgrid.spec.model import Methods, Name, Radii, Sizes, Spec, Variant
 from leakgrid.spec.sections import GRID_KEYS, expand, explain, setting_names, unknown_key
-from leakgrid_workers.data.config import DataConfig, Images
+from leakgrid_workers.data.config import DataConfig, Digits, Images
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.fields import as_list, brief
-from leakgrid_workers.models.config import MODEL_KINDS, ModelConfig
+from leakgrid_workers.models.config import MODEL_KINDS, ModelConfig, Resnet18
 from leakgrid_workers.recipe import methods_for
 
 MAX_CELLS = 100_000
@@ -153,6 +153,12 @@ def _check_together(
             document.report(("grid", "n", index), message)
         for model in configs["model"]:
             _check_model(document, where("model", "kind"), data, model, methods)
+            smallest = min(
+                [*sizes, *(train.batch_size - 1 for train in configs["train"] if train.batch_size)], default=2
+            )
+            if isinstance(model, Resnet18) and isinstance(data, Digits) and smallest < 2:
+                message = "resnet18 shrinks digits to one pixel, so BatchNorm needs n from 2 and a batch_size from 3."
+                document.report(where("model", "kind"), message)
 
     default = max((model.DEFAULT_REPEATS for model in configs["model"]), default=1)
     repeats = max((sampling.repeats or default for sampling in configs[""]), default=1)

@@ -53,7 +53,7 @@ def results_table(cells: list[CellRecord]) -> pd.DataFrame:
         *_THEORY,
         *(f"fil_attack_correlation{end}" for end in ("", "_low", "_high")),
     ]
-    trailing = ["flags", "status", "error"]
+    trailing = ["fil_hessian", "exposure_attack", "flags", "status", "error"]
     diagnostics = sorted(set(table.columns) - {*leading, *trailing})
     table = table.reindex(columns=list(dict.fromkeys(leading + diagnostics + trailing)))
     return table.astype({"flags": "string", "error": "string"})

@@ -27,6 +27,7 @@ COMPARISON_FLAGS = {
     "below_chance": "One side scores under 0.5, which is also a leak, so the sign of the difference is no verdict.",
     "attacks_disagree": "Another attack or metric gives the opposite verdict here.",
     "few_repeats": "There are too few repeats for an interval.",
+    "not_measured": "A rate needs at least 1/FPR non-members, and an attack a model that it applies to.",
     "unfinished": "One of the two cells has failed, or has not run yet.",
 }
 _NUMBERS = ["standard", "value", "difference", "difference_low", "difference_high", "p_value", "p_holm"]
@@ -48,14 +49,16 @@ def comparison_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     """Each metric is corrected by itself, over all the sweep's comparisons, finished or not."""
     leakage, axes = leakage_metrics(cells), list(cells[0].axes)
     rows = [
-        _row(cell, standard, metric, details) | {"pair": cell.position}
+        _row(cell, standard, metric, details) | {"pair": cell.position, "test": _test(cell, standard)}
         for cell, standard, details in _pairs(ledger, cells)
         for metric in (*leakage, *WITHOUT_VERDICT)
     ]
-    table = pd.DataFrame(rows, columns=[*axes, "metric", *_NUMBERS, "verdict", "flags", "pair"])
+    table = pd.DataFrame(rows, columns=[*axes, "metric", *_NUMBERS, "verdict", "flags", "pair", "test"])
     table = table.astype(dict.fromkeys(_NUMBERS, float) | {"flags": "string"})
     table.loc[~table["metric"].isin(leakage), "p_value"] = np.nan
-    table["p_holm"] = table.groupby("metric")["p_value"].transform(lambda p: holm(p.to_numpy()))
+    family = table[~table["flags"].str.contains("not_measured").astype(bool)].drop_duplicates(["metric", "test"])
+    family = family.assign(p_holm=family.groupby("metric")["p_value"].transform(lambda p: holm(p.to_numpy())))
+    table["p_holm"] = table[["metric", "test"]].merge(family, how="left")["p_holm"]
 
     clear = (table["p_holm"] < LEVEL) & ~table["flags"].str.contains("below_chance").astype(bool)
     more, less = clear & (table["difference"] > 0), clear & (table["difference"] < 0)
@@ -64,7 +67,7 @@ def comparison_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     split = more.groupby(table["pair"]).transform("any") & less.groupby(table["pair"]).transform("any")
     table.loc[split & clear, "flags"] += " attacks_disagree"
     table["flags"] = table["flags"].str.strip().replace({"": pd.NA})
-    return table.drop(columns="pair")
+    return table.drop(columns=["pair", "test"])
 
 
 def _pairs(ledger: Ledger, cells: list[CellRecord]) -> Iterator[tuple[CellRecord, CellRecord, list[Details | None]]]:
@@ -78,6 +81,11 @@ def _pairs(ledger: Ledger, cells: list[CellRecord]) -> Iterator[tuple[CellRecord
             yield cell, standard, [details_of(ledger, cell), details_of(ledger, standard)]
 
 
+def _test(cell: CellRecord, standard: CellRecord) -> str:
+    """Methods that share their models make one test, not several."""
+    return " ".join(str((each.audit or {}).get("details", each.position)) for each in (cell, standard))
+
+
 def _row(cell: CellRecord, standard: CellRecord, metric: str, details: list[Details | None]) -> dict[str, Any]:
     row = {**cell.axes, "metric": metric}
     own, base = details
@@ -86,7 +94,7 @@ def _row(cell: CellRecord, standard: CellRecord, metric: str, details: list[Deta
     flags = [flag for flag in WEAKNESSES if flag in cell.audit["flags"]]
     flags += [f"standard_{flag}" for flag in WEAKNESSES if flag in standard.audit["flags"]]
     if metric not in own.samples:
-        return row | {"flags": " ".join(flags)}
+        return row | {"flags": "not_measured"}
 
     audited = cell.facts["repeats"] * cell.audit["metrics"]["audited_per_side"]
     found = difference(own.samples[metric], base.samples[metric], None if metric == "loss_gap" else audited)

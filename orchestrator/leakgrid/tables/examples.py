@@ -6,6 +6,7 @@ import pandas as pd
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables.cells import attacks_of, details_of
 from leakgrid_workers.arrays import Arrays, unpack
+from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.signals import Signals
 
 _PER_EXAMPLE = ["repeat", "example_id", "member", "label", "loss", "fil", "fil_features"]
@@ -30,10 +31,12 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
         columns[name] = np.full(shape, np.nan)
         if "fil_mean" in cell.audit["metrics"]:
             columns[name][:, :n] = members[name]
-    details = details_of(ledger, cell)
-    for attack, scores in details.scores.items() if details else ():
-        column = columns[f"mia_{attack}_score"] = np.full(shape, np.nan)
-        column[:, np.r_[: shape[1] - n, n : shape[1]]] = scores[:wanted]
+    if details := details_of(ledger, cell):
+        rankings = distinct_rankings(cell.settings["audit.attacks"])
+        stored = {f"mia_{attack}_score": first for attack, first in rankings.items()} | {"exposure": "exposure"}
+        for name in [name for name in stored if stored[name] in details.scores]:
+            columns[name] = np.full(shape, np.nan)
+            columns[name][:, np.r_[: shape[1] - n, n : shape[1]]] = details.scores[stored[name]][:wanted]
     places = np.indices(shape)
     return columns | {"repeat": places[0], "member": places[1] < n, "label": columns["label"].astype(np.int64)}
 
@@ -54,9 +57,9 @@ def exposed_table(ledger: Ledger, cells: list[CellRecord], top: int) -> pd.DataF
 
 
 def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, object]]:
-    """Members by how few non-members an attacker must accuse to catch them, then by score. Each id comes once."""
+    """Audited members by how few non-members an attacker must accuse to catch them, then by score. Each id once."""
     attack, columns = cell.facts.get("exposure_attack"), example_columns(ledger, cell)
-    if (scores := columns.get(f"mia_{attack}_score")) is None:
+    if (scores := columns.get("exposure", columns.get(f"mia_{attack}_score"))) is None:
         return []
     n, per_side = cell.axes["n"], scores.shape[1] - cell.axes["n"]
     below = [np.searchsorted(np.sort(repeat[n:]), repeat[:per_side]) for repeat in scores]

@@ -21,6 +21,7 @@ _CAVEATS = {
     "below_chance": "below chance",
     "attacks_disagree": "attacks disagree",
     "few_repeats": "too few repeats",
+    "not_measured": "not measured",
     "unfinished": "unfinished",
 }
 

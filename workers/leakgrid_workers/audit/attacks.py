@@ -27,6 +27,8 @@ class Attack:
     """The fewest that it works with."""
     needs_classifier: bool = False
     """Then it doesn't apply to `linear_loss`."""
+    untied: Callable[[Evidence], Array] | None = None
+    """For a score that ties many members, one in the same order that doesn't."""
 
 
 def _low_loss(evidence: Evidence) -> Array:
@@ -114,7 +116,7 @@ ATTACKS = {
     "mast": Attack(_mast, _not_negative, references=2),
     "lira": Attack(partial(_lira, scores.lira), _not_negative, references=4),
     "lira_offline": Attack(partial(_lira, scores.lira_offline), _as_on_the_references, references=4),
-    "rmia": Attack(_rmia, _rmia_guess, references=2),
+    "rmia": Attack(_rmia, _rmia_guess, references=2, untied=_rmia_ratio),
 }
 
 

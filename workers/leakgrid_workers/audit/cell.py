@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from leakgrid_workers.arrays import Arrays
-from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.attacks import ATTACKS, distinct_rankings, exposure_attack
 from leakgrid_workers.audit.details import Details, Sample
 from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.flags import (
     CONVERGED_WITHIN,
     LARGEST_BIAS_SHARE,
-    UNDERFITTED_BELOW,
     is_catastrophic,
+    is_underfitted,
 )
 from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
 from leakgrid_workers.audit.measures import LOW_RATES, Attacked, means, measure, run_attacks
@@ -76,7 +76,7 @@ def audit(
 
     raised = {
         "collapsed": metrics["collapsed_share"] > 0,
-        "underfitted": metrics["train_accuracy"] < UNDERFITTED_BELOW,
+        "underfitted": is_underfitted(samples["train_accuracy"].values),
         "catastrophic_overfitting": metrics.get("catastrophic_share", 0) > 0,
         "shadow_overlap": metrics["shadow_overlap"] > 0,
         "few_repeats": any(f"{name}_low" not in metrics for name in samples),
@@ -112,7 +112,8 @@ def _details(samples: dict[str, Sample], rows: Attacked, attacks: Sequence[str])
     audited = rows.others["loss"].shape[1]
     allowed = roc_points(audited)
     curves = {name: roc_curve(*rows.scores(name), allowed) for name in attacks}
-    scores = {name: np.hstack(rows.scores(name)) for name in attacks}
+    kept = [*set(distinct_rankings(attacks).values()), *["exposure"] * bool(ATTACKS[exposure_attack(attacks)].untied)]
+    scores = {name: np.hstack(rows.scores(name)) for name in sorted(kept)}
     return Details(samples, scores, {"fpr": allowed / audited, **curves})
 
 

@@ -32,7 +32,10 @@ class Sample:
 class Details:
     samples: dict[str, Sample]
     scores: Arrays
-    """By attack, indexed [repeat, example]: the audited members, then as many non-members."""
+    """By attack, indexed [repeat, example]: the audited members, then as many non-members.
+
+    Of attacks with the same scores only the first is kept. `exposure` is there if that attack's own scores tie.
+    """
     roc: Arrays
     """`fpr`, and by attack the mean true-positive rate at each."""
 

@@ -3,6 +3,7 @@
 from leakgrid_workers.arrays import Array
 
 UNDERFITTED_BELOW = 0.8
+USELESS_BELOW = 0.5
 CONVERGED_WITHIN = 0.05
 LARGEST_BIAS_SHARE = 0.2
 
@@ -11,7 +12,10 @@ WEAKNESSES = ("collapsed", "underfitted", "catastrophic_overfitting")
 
 FLAGS = {
     "collapsed": "Some or all models predict one class for every input. They leak little because they are useless.",
-    "underfitted": f"Training accuracy is below {UNDERFITTED_BELOW:.0%}. Low leakage may only mean a weak model.",
+    "underfitted": (
+        f"Training accuracy is below {UNDERFITTED_BELOW:.0%}, or below {USELESS_BELOW:.0%} in some repeat. "
+        "Low leakage may only mean a weak model."
+    ),
     "catastrophic_overfitting": (
         "Some or all models resist FGSM on their own training rows, but not PGD. They only look robust."
     ),
@@ -30,6 +34,11 @@ FLAGS = {
     "no_fil_undefined": "In some repeat the weights have no derivative in the data, so FIL is left empty.",
     "no_fil_too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
 }
+
+
+def is_underfitted(train_accuracies: Array) -> bool:
+    """One failed repeat among good ones lowers the cell's leakage too."""
+    return train_accuracies.mean() < UNDERFITTED_BELOW or train_accuracies.min() < USELESS_BELOW
 
 
 def is_catastrophic(fgsm_accuracy: Array, pgd_accuracy: Array) -> Array:

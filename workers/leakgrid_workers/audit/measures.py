@@ -16,7 +16,10 @@ LOW_RATES = {"1pct": 100, "0p1pct": 1000}
 
 @dataclass(frozen=True)
 class Attacked:
-    """Per-example signals. `audited` and `others` have each attack's `score_<name>` and `guess_<name>` added."""
+    """Per-example signals. `audited` and `others` have each attack's `score_<name>` and `guess_<name>` added.
+
+    `score_exposure` ranks them as the cell's exposure attack does.
+    """
 
     members: Arrays
     audited: Arrays
@@ -35,6 +38,9 @@ def run_attacks(targets: Signals, evidence: Evidence, attacks: Sequence[str]) ->
         scores = attack.score(evidence)
         for kind, values in (("score", scores), ("guess", attack.guess(attack, evidence, scores))):
             audited[f"{kind}_{name}"], others[f"{kind}_{name}"] = values[:, :count], values[:, count:]
+        if name == exposure_attack(attacks):
+            exposure = attack.untied(evidence) if attack.untied else scores
+            audited["score_exposure"], others["score_exposure"] = exposure[:, :count], exposure[:, count:]
     return Attacked(targets.members, audited, others)
 
 
@@ -71,8 +77,7 @@ def measure(rows: Attacked, attacks: Sequence[str], rates: dict[str, int]) -> Ar
         values |= {f"mia_{name}_{kind}": summary for kind, summary in summaries[first].items()}
     if "fil" in rows.members:
         values |= {"fil_mean": rows.members["fil"].mean(axis=1), "fil_max": rows.members["fil"].max(axis=1)}
-        exposure = rows.scores(exposure_attack(attacks))[0]
-        values["fil_attack_correlation"] = rank_correlation(rows.audited["fil"], exposure)
+        values["fil_attack_correlation"] = rank_correlation(rows.audited["fil"], rows.audited["score_exposure"])
     return values
 
 

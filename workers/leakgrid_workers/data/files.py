@@ -20,11 +20,11 @@ _UNREADABLE = (OSError, ValueError, KeyError, EOFError, struct.error, zipfile.Ba
 
 def read_parts(config: Images, place: Path) -> list[tuple[Array, Array]] | None:
     """The training and the test images with their labels, if this folder has them."""
-    if any((place / part).exists() for part in PARTS):
-        parts = [_checked(config, place / part, *_read_npz(config, place / part)) for part in PARTS]
-    elif isinstance(config, Mnist) and any(_idx_path(place, name).exists() for part in IDX_PARTS for name in part):
+    if isinstance(config, Mnist) and any(_idx_path(place, name).exists() for part in IDX_PARTS for name in part):
         paths = [[_idx_path(place, name) for name in part] for part in IDX_PARTS]
         parts = [_checked(config, images, _read_idx(images), _read_idx(labels)) for images, labels in paths]
+    elif any((place / part).exists() for part in PARTS):
+        parts = [_checked(config, place / part, *_read_npz(config, place / part)) for part in PARTS]
     else:
         return None
     if isinstance(config, Cifar100) and (highest := max(y.max() for _, y in parts)) < 20:

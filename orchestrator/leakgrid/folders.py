@@ -1,0 +1,41 @@
+"""Writing a set of files into a folder, so that nothing of an earlier set is left among them."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from leakgrid_workers.errors import InputError
+
+_MANIFEST = ".leakgrid-files"
+
+
+def write_own(folder: Path, files: dict[str, bytes]) -> None:
+    """For a sweep's folder in the home."""
+    shutil.rmtree(folder / "figures", ignore_errors=True)
+    _write(folder, files)
+
+
+def write_beside_others(folder: Path, files: dict[str, bytes]) -> None:
+    """For a user's folder. Only files that are still as leakgrid wrote them are replaced or removed."""
+    manifest = folder / _MANIFEST
+    listed = set(manifest.read_text("utf-8", "replace").splitlines()) if manifest.is_file() else set()
+    present = [path for place in (folder, folder / "figures") if place.is_dir() for path in place.iterdir()]
+    names = {line.partition(" ")[2] for line in listed}
+    candidates = [name for path in present if (name := path.relative_to(folder).as_posix()) in names and path.is_file()]
+    ours = {name for name in candidates if _entry(name, (folder / name).read_bytes()) in listed}
+    for name, content in files.items():
+        if name not in ours and (folder / name).exists() and (folder / name).read_bytes() != content:
+            raise InputError(f"{folder / name} would be overwritten. Move it, or choose another folder.")
+    for name in ours - files.keys():
+        (folder / name).unlink()
+    _write(folder, {_MANIFEST: "".join(f"{_entry(*file)}\n" for file in files.items()).encode(), **files})
+
+
+def _entry(name: str, content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()} {name}"
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
