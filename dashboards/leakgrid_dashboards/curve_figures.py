@@ -70,11 +70,13 @@ def training_figure(contents: Contents) -> Any:
 
 def roc_figure(contents: Contents) -> Any:
     grid = _Grid(contents, contents.roc)
-    floor = 10 ** np.floor(np.log10(min(grid.rows["fpr"].min(), 0.1)))
+    floor = min(grid.rows["fpr"].min(), 0.1)
     rows = grid.rows[grid.rows["tpr"] >= floor].replace({"attack": {"malt_median": "loss"}})
     attacks = list(rows["attack"].unique())
     scale = alt.Scale(type="log", domain=[floor, 1], nice=False)
-    axis = alt.Axis(values=list(10.0 ** np.arange(np.log10(floor), 1)), format="~g", labelFlush=True)
+    axis = alt.Axis(
+        values=[10.0**-power for power in range(int(-np.log10(floor) + 1e-9) + 1)], format="~g", labelFlush=True
+    )
     x = alt.X("fpr:Q", title="false-positive rate", scale=scale, axis=axis)
     y = alt.Y("tpr:Q", title="true-positive rate", scale=scale, axis=axis)
     chance = alt.Chart().transform_aggregate(count="count()")
