@@ -8,7 +8,11 @@ CASES: dict[str, dict[str, Any]] = {
     "mlp": {"data": "digits", "grid": {"n": 500, "method": ["standard", "pgd"]}},
     "small_cnn": {"data": "cifar10", "grid": {"n": 1000, "method": ["standard", "fgsm"]}},
     "logistic": {"data": "cifar10", "grid": {"n": 300}},
-    "resnet18": {"data": "cifar10", "grid": {"n": 300}, "train": {"epochs": 30, "batch_size": 30, "augment": False}},
+    "resnet18": {
+        "data": "cifar10",
+        "grid": {"n": 300},
+        "train": {"epochs": 15, "batch_size": 30, "lr": 0.01, "augment": False},
+    },
 }
 
 

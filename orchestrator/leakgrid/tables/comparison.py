@@ -23,7 +23,10 @@ MORE, LESS, INCONCLUSIVE = "leaks more", "leaks less", "inconclusive"
 
 COMPARISON_FLAGS = {
     **{flag: FLAGS[flag] for flag in WEAKNESSES},
-    **{f"standard_{flag}": f"The standard model is the one that is {flag}." for flag in ("collapsed", "underfitted")},
+    **{
+        f"standard_{flag}": f"The standard model, which it is compared with, is {flag}."
+        for flag in ("collapsed", "underfitted")
+    },
     "below_chance": "One side scores under 0.5, which is also a leak, so the sign of the difference is no verdict.",
     "attacks_disagree": "Another attack or metric gives the opposite verdict here. `compare --metric all` lists them.",
     "few_repeats": "There are too few repeats for an interval.",
