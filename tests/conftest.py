@@ -33,7 +33,7 @@ def reference():
 
 @pytest.fixture(scope="session")
 def real_data():
-    return folder_from("LEAKGRID_TEST_DATA", "cifar10, cifar100 and mnist")
+    return folder_from("LEAKGRID_TEST_DATA", "cifar10, cifar100, mnist, adult and iwpc")
 
 
 @pytest.fixture

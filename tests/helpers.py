@@ -25,6 +25,7 @@ from leakgrid.results import Sweep
 from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.tables import Adult, Iwpc
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.jobs import Job, Outcome, execute
 from leakgrid_workers.recipe import resolve
@@ -53,12 +54,12 @@ def from_losses(members, others, ids=None, overlap=0.0):
     return Signals.split(np.shape(members)[1], shared, {}, {"robust_correct": np.zeros_like(others)}, models)
 
 
-def run_in_process(spec, folder, signals_for=None):
+def run_in_process(spec, folder, signals_for=None, data_dir=None):
     """A whole sweep with no Ray or MLflow, for tests of what is read from the ledger.
 
     `signals_for(cell, job)` stands in for training, where a test needs models that behave in a chosen way.
     """
-    home = Home.locate(folder)
+    home = Home.locate(folder, data_dir)
     plan = make_plan(spec, home)
     with open_ledger(home, create=True) as ledger:
         _begin(ledger, plan)
@@ -103,6 +104,27 @@ def write_mnist(folder, suffix=".gz", zipped=True):
             content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
             (folder / f"{part}-{name}-ubyte{suffix}").write_bytes(gzip.compress(content) if zipped else content)
     return x, y
+
+
+def write_tables(folder, rows=120):
+    """Made-up people in the layouts of Adult and IWPC."""
+    rng = np.random.default_rng(0)
+
+    def column(config, name):
+        levels = config.levels(name)[:3]
+        return rng.choice(levels, rows) if levels else rng.normal(40, 10, rows).round(2)
+
+    iwpc, adult = (pd.DataFrame({name: column(config, name) for name in config.LEVELS}) for config in (Iwpc, Adult))
+    iwpc[["age", "height", "weight"]] = (iwpc[["age", "height", "weight"]] - 40) / 10
+    iwpc["dose"] = iwpc["age"] / 2 + (iwpc["vkorc1"] == "TT") + rng.normal(0, 0.3, rows)
+    iwpc.to_csv(folder / "iwpc-scaled.csv", index=False)
+    adult["marital-status"] = rng.choice(["Married-AF-spouse", "Widowed"], rows)
+    adult.insert(7, "relationship", "Wife")
+    adult["income"] = np.where(adult["age"] + rng.normal(0, 5, rows) > 40, ">50K", "<=50K")
+    lines = [", ".join(map(str, row)) for row in adult.itertuples(index=False)]
+    (folder / "adult.data").write_text("\n".join(lines[:80]) + "\n\n")
+    (folder / "adult.test").write_text("|a comment\n" + "".join(f"{line}.\n" for line in lines[80:]))
+    return iwpc, adult
 
 
 def wait_for(condition, seconds=180):

@@ -8,7 +8,9 @@ import vl_convert
 from leakgrid_dashboards.attack_figures import attacks_figure, tradeoff_figure
 from leakgrid_dashboards.contents import Contents
 from leakgrid_dashboards.curve_figures import fil_figure, roc_figure, training_figure
+from leakgrid_dashboards.example_figures import histogram_figure, image_figure
 from leakgrid_dashboards.figures import comparison_figure, sweep_figures
+from leakgrid_dashboards.release_figures import RELEASE_AXES, decile_figure, irfil_figure, noisy_cells, release_figure
 
 Specs = dict[str, dict[str, Any]]
 
@@ -18,17 +20,24 @@ VEGA_LITE = ".".join(alt.SCHEMA_VERSION.split(".")[:2])
 def figure_specs(contents: Contents) -> Specs:
     axes, metric = contents.axes, contents.metric
     finished = contents.results[contents.results["status"] == "finished"]
-    figures: dict[str, Any] = dict(sweep_figures(finished, axes, contents.theory))
+    # One point to a panel says nothing. Such sweeps have figures along their own axes.
+    along_n = finished["n"].nunique() > 1 or finished["epsilon"].any() or not {*RELEASE_AXES, "train.irfil"} & set(axes)
+    figures: dict[str, Any] = dict(sweep_figures(finished, axes, contents.theory)) if along_n else {}
     if contents.leading["difference"].notna().any():
         figures["comparison"] = comparison_figure(contents.leading, axes, metric)
-    if len(finished):
+    if len(finished) and along_n:
         figures["attacks"] = attacks_figure(finished, axes, list(contents.rankings))
-    if len(measured := finished.dropna(subset=[metric])):
+    if len(measured := finished.dropna(subset=[metric, "robust_accuracy"])) and along_n:
         figures["tradeoff"] = tradeoff_figure(measured, axes, metric)
     for name, curves, draw in (
         ("through_training", contents.history, training_figure),
         ("roc", contents.roc, roc_figure),
         ("fil_distribution", contents.fil, fil_figure),
+        ("fil_by_class", contents.histograms, histogram_figure),
+        ("extreme_images", contents.images, image_figure),
+        ("irfil", contents.irfil, irfil_figure),
+        ("attribute_deciles", contents.deciles, decile_figure),
+        ("release", noisy_cells(contents), release_figure),
     ):
         if len(curves):
             figures[name] = draw(contents)

@@ -34,6 +34,10 @@ class Contents:
     history: pd.DataFrame
     roc: pd.DataFrame
     fil: pd.DataFrame
+    histograms: pd.DataFrame
+    images: pd.DataFrame
+    irfil: pd.DataFrame
+    deciles: pd.DataFrame
     exposed: pd.DataFrame
 
     @property

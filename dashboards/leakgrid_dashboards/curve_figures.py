@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid_dashboards.contents import Contents, split_by_size, within
-from leakgrid_dashboards.figures import FIL_REMARKS
+from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_dashboards.panels import by_method, cut_note, finish
 
 _THROUGH_TRAINING = {
@@ -98,7 +98,7 @@ def fil_figure(contents: Contents) -> Any:
     values = grid.rows["fil"]
     # A log scale has no place for 0, which marginal FIL can round to.
     wide = values.min() > 0 and values.max() > 30 * values.min()
-    scale = alt.Scale(type="log", nice=False) if wide else alt.Scale(zero=False)
+    scale = alt.Scale(type="log", nice=False) if wide else alt.Scale(zero=True)
     plot = (
         alt.Chart(grid.rows, width=170, height=140)
         .mark_line(strokeWidth=1.6)
@@ -109,6 +109,6 @@ def fil_figure(contents: Contents) -> Any:
             **grid.style,
         )
     )
-    remarks = [FIL_REMARKS[kind] for kind in contents.results["fil_kind"].unique()]
+    remarks = fil_remarks(contents.results.to_dict("records"))
     figure = grid.wrapped(plot).resolve_scale(x="independent")
     return finish(figure, "How Fisher information loss is distributed over members", [*remarks, *grid.notes])

@@ -7,14 +7,9 @@ import altair as alt
 import pandas as pd
 
 from leakgrid_dashboards.contents import matching, split
-from leakgrid_dashboards.labels import metric_title, radius
+from leakgrid_dashboards.labels import fil_remarks, metric_title, radius
 from leakgrid_dashboards.panels import BARS, STYLES, arrange, baseline, hollow_note, measured, size_axis
 
-FIL_REMARKS = {
-    "exact": "Exact FIL is per unit of noise, and no guarantee for a model released without it.",
-    "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
-    "proxy": "Proxy FIL ranks one model's examples. It doesn't say which model leaks more.",
-}
 _CURVES = {
     "standard": ("standard", STYLES["standard"][0], [2, 2]),
     "robust_exact": ("robust minimiser", STYLES["pgd"][0], [1, 0]),
@@ -87,7 +82,7 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, metric:
     if name == "robust_accuracy":
         remark = f"Attacked at ε = {' or '.join(radius(value) for value in results['eval_epsilon'].unique()[:5])}."
     if name == "fil_mean":
-        remark = " ".join(FIL_REMARKS[kind] for kind in results["fil_kind"].unique())
+        remark = " ".join(fil_remarks(results.to_dict("records")))
     if name == "fil_attack_correlation":
         remark = f"Over each model's members, with the score of {' or '.join(results['exposure_attack'].unique())}."
     subtitle = [f"{BARS} {remark}", *hollow_note(results)]

@@ -1,7 +1,7 @@
 """Names and numbers as people read them. This imports no plotting library, so the terminal can use it too."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,12 @@ _METRICS = {
     "membership_auc": "membership AUC (loss)",
     "membership_accuracy": "membership accuracy (MALT, median)",
 }
+_FIL_KINDS = {
+    "exact": "With no noise added, exact FIL is per unit of noise, and guarantees nothing.",
+    "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
+    "proxy": "Proxy FIL ranks one model's examples. It is no guarantee, and doesn't compare models.",
+}
+_NOISY_FIL = "With noise, exact FIL bounds unbiased attackers of the noisy weights."
 _SUMMARIES = {"accuracy": "accuracy", "auc": "AUC", "tpr_at_1pct": "TPR at 1% FPR", "tpr_at_0p1pct": "TPR at 0.1% FPR"}
 
 
@@ -17,6 +23,12 @@ def metric_title(metric: str) -> str:
     if found := re.fullmatch(f"mia_(.+?)_({'|'.join(_SUMMARIES)})", metric):
         return f"{found[1].replace('_', ' ')} {_SUMMARIES[found[2]]}"
     return _METRICS.get(metric, metric.replace("_", " "))
+
+
+def fil_remarks(rows: Iterable[dict[Any, Any]]) -> list[str]:
+    """What the FIL of these result rows does and doesn't promise."""
+    kinds = {(row["fil_kind"], row["fil_kind"] == "exact" and pd.notna(row.get("noise_std"))): None for row in rows}
+    return [_NOISY_FIL if noisy else _FIL_KINDS[kind] for kind, noisy in kinds]
 
 
 def radius(epsilon: float) -> str:
@@ -27,12 +39,19 @@ def radius(epsilon: float) -> str:
 
 def axis_value(axis: str, value: Any) -> str:
     if pd.isna(value):
-        return "default"
+        return "none" if axis.startswith("release.") else "default"
     return radius(value) if axis == "epsilon" else f"{value:,}" if axis == "n" else str(value)
 
 
 def setting_label(row: dict[Any, Any], axes: Sequence[str]) -> list[str]:
     return [f"{'ε' if axis == 'epsilon' else axis} = {axis_value(axis, row[axis])}" for axis in axes]
+
+
+def describe_rows(rows: pd.DataFrame, axes: Sequence[str], among: pd.DataFrame | None = None) -> list[str]:
+    """Each row by the axes that vary, in `rows` or `among` others. If none does, by the first."""
+    varying = [axis for axis in axes if (rows if among is None else among)[axis].nunique(dropna=False) > 1]
+    shown = varying or axes[:1]
+    return [", ".join(setting_label(row, shown)) for row in rows[list(shown)].to_dict("records")]
 
 
 def difference_text(row: dict[Any, Any]) -> str:

@@ -17,6 +17,7 @@ STYLES = {
     "robust_exact": ("#009E73", "cross", [10, 3]),
     "hayes": ("#D55E00", "diamond", [4, 4]),
 }
+SERIES = [STYLES[method] for method in ("standard", "hayes", "pgd", "robust_exact", "fgsm", "fgsm_rs")]
 BARS = "Bars are 95% intervals."
 _HOLLOW = "Hollow points are underfitted, collapsed or catastrophically overfitted models."
 
@@ -31,17 +32,28 @@ def hollow_note(rows: pd.DataFrame) -> list[str]:
 
 def by_method(methods: Sequence[str], second: str, legend: str = "method") -> dict[str, Any]:
     """Colour, and `second`: "shape" for points or "strokeDash" for bare lines."""
-    colours, shapes, dashes = zip(*(STYLES[method] for method in methods), strict=True)
+    return _style("method", {method: STYLES[method] for method in methods}, second, legend)
+
+
+def series_style(field: str, names: Sequence[str], legend: str | None) -> dict[str, Any]:
+    """Colour and dash for lines that aren't methods. Past the palette's end, colours come again with other dashes."""
+    count = len(SERIES)
+    looks = [(*SERIES[index % count][:2], SERIES[(index + index // count) % count][2]) for index in range(len(names))]
+    return _style(field, dict(zip(names, looks, strict=True)), "strokeDash", legend)
+
+
+def _style(field: str, looks: dict[str, Any], second: str, legend: str | None) -> dict[str, Any]:
+    colours, shapes, dashes = zip(*looks.values(), strict=True)
     ranges = {"color": colours, second: shapes if second == "shape" else dashes}
-    shown = {"title": legend, "symbolOpacity": 1} | (
-        {} if second == "shape" else {"symbolType": "stroke", "symbolSize": 700}
-    )
+    shown: dict[str, Any] = {"title": legend, "symbolOpacity": 1}
+    if second != "shape":
+        shown |= {"symbolType": "stroke", "symbolSize": 700}
     return {
         channel: {
-            "field": "method",
+            "field": field,
             "type": "nominal",
             "legend": shown,
-            "scale": {"domain": list(methods), "range": list(values)},
+            "scale": {"domain": list(looks), "range": list(values)},
         }
         for channel, values in ranges.items()
     }

@@ -9,9 +9,13 @@ import vl_convert
 
 from leakgrid_dashboards.catalogue import VEGA_LITE, Specs
 from leakgrid_dashboards.contents import Contents
-from leakgrid_dashboards.labels import axis_value, difference_text, metric_title, p_text
+from leakgrid_dashboards.labels import axis_value, difference_text, fil_remarks, metric_title, p_text
 
 MAX_ROWS = 300
+_CELL_COLUMNS = [
+    *("train_accuracy", "test_accuracy", "robust_accuracy", "test_mse", "loss_gap", "membership_accuracy"),
+    *("membership_auc", "fil_max", "attribute_black_box_accuracy", "attribute_white_box_accuracy"),
+]
 _EXPOSE = "window.vegaEmbed = vegaEmbed;"
 
 
@@ -39,6 +43,7 @@ def render(contents: Contents, figures: Specs) -> str:
         cells=_cells(results, axes),
         exposed=_exposed(contents, axes),
         uncalibrated=len(contents.exposed) and (contents.exposed["attack"] == "malt_median").any(),
+        fil_remarks=fil_remarks(results.to_dict("records")),
         flags={flag: contents.flags[flag] for flag in raised},
         # A closing tag inside one of the library's strings would end the script.
         library=vl_convert.javascript_bundle(_EXPOSE, vl_version=VEGA_LITE).replace("</script", "<\\/script"),
@@ -90,11 +95,12 @@ def _other_metrics(contents: Contents, axes: list[str]) -> _Table:
 
 
 def _cells(results: pd.DataFrame, axes: list[str]) -> _Table:
-    accuracies = ["train_accuracy", "test_accuracy", "robust_accuracy"]
-    metrics = [*accuracies, "loss_gap", "membership_accuracy", "membership_auc"]
+    metrics = [metric for metric in _CELL_COLUMNS if metric in results and results[metric].notna().any()]
     rows = []
     for row in _head(results):
-        shown = _place(row, axes) | {metric_title(metric): _number(row[metric], "z.3f") for metric in metrics}
+        shown = _place(row, axes) | {
+            metric_title(metric): _number(row[metric], "z.3f" if "fil" not in metric else ".3g") for metric in metrics
+        }
         remarks = [row["flags"]] if row["status"] == "finished" else [row["status"], row["error"]]
         rows.append(shown | {"flags": ": ".join(remark for remark in remarks if not pd.isna(remark))})
     return _Table(rows, len(results), "results.csv")

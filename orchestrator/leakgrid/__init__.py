@@ -13,8 +13,17 @@ if TYPE_CHECKING:
     from leakgrid.api import run
     from leakgrid.results import Sweep
     from leakgrid_workers.fisher.api import fisher_information_loss
+    from leakgrid_workers.fisher.result import FisherInformationLoss, composed_eta
 
-__all__ = ["InputError", "LeakgridError", "Sweep", "fisher_information_loss", "run"]
+__all__ = [
+    "FisherInformationLoss",
+    "InputError",
+    "LeakgridError",
+    "Sweep",
+    "composed_eta",
+    "fisher_information_loss",
+    "run",
+]
 __version__ = metadata.version("leakgrid")
 
 # Imported on first use, so that `leakgrid --help` and Ray's workers start quickly.
@@ -22,6 +31,8 @@ _HOMES = {
     "run": "leakgrid.api",
     "Sweep": "leakgrid.results",
     "fisher_information_loss": "leakgrid_workers.fisher.api",
+    "FisherInformationLoss": "leakgrid_workers.fisher.result",
+    "composed_eta": "leakgrid_workers.fisher.result",
 }
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from leakgrid.plan import Cell, Plan
+from leakgrid.spec.model import Variant
 from leakgrid_theory import loss_gap
 from leakgrid_workers.audit.attacks import exposure_attack
 from leakgrid_workers.audit.flags import FLAGS
@@ -22,10 +23,13 @@ def settings(cell: Cell) -> dict[str, Any]:
         "audit": {
             "attacks": list(variant.audit.attacks),
             "references": variant.audit.references,
-            **cell.scoring.model_dump(include={"epsilon", "pgd_steps", "head_l2"}, exclude_none=True),
+            **cell.scoring.model_dump(
+                include={"epsilon", "pgd_steps", "head_l2", "attribute", "attribute_draws"}, exclude_none=True
+            ),
             **({"head_hessian": hessian} if (hessian := _hessian(cell)) else {}),
             "example_repeats": cell.example_repeats,
         },
+        "release": variant.release.model_dump(exclude_none=True),
         "resources": {"threads": cell.recipe.threads},
     }
     flat = {f"{section}.{key}": value for section in sections for key, value in sections[section].items()}
@@ -81,7 +85,7 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
     kept = {name: value for name, value in shared.items() if name not in differing}
     kept |= {name: value for name, value in given.items() if name not in axes}
     if "model.kind" in axes or "data.kind" in axes:  # one kind's defaults are unknown keys to another
-        common = set.intersection(*(set(settings(cell)) for cell in plan.cells))
+        common = set.intersection(*(_keys(variant) for variant in spec.variants))
         kept = {name: kept[name] for name in kept if name in common or not name.startswith(("model.", "data."))}
 
     resolved: dict[str, Any] = {"name": spec.name, "data": {}, "model": {}, "grid": grid}
@@ -90,6 +94,10 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
         (resolved.setdefault(section, {}) if section else resolved)[key] = value
     resolved["resources"] |= spec.resources.model_dump(exclude_none=True)
     return resolved
+
+
+def _keys(variant: Variant) -> set[str]:
+    return {f"{section}.{key}" for section in ("data", "model") for key in type(getattr(variant, section)).model_fields}
 
 
 def notes(plan: Plan) -> list[str]:
@@ -106,12 +114,15 @@ def notes(plan: Plan) -> list[str]:
         in_force = cell.recipe.train_settings(cell.axes["method"])
         for key, value in cell.variant.train.model_dump(exclude_none=True).items():
             given.add((key, value))
-            # Audit epochs are sorted, and cut at the last epoch.
-            if in_force.get(key) == value or (key == "audit_epochs" and key in in_force):
+            # These two are tidied before use, and no IRFIL updates is what a baseline asks for.
+            tidied = key in ("audit_epochs", "irfil_attribute") and key in in_force
+            if in_force.get(key) == value or tidied or key == "irfil":
                 effective.add((key, value))
         audit = cell.variant.audit
         if audit.references and not audit.references_used:
             found.append("audit.references has no effect: add mast, lira, lira_offline or rmia to audit.attacks.")
+        if cell.scoring.attribute_draws and cell.recipe.trainer == "binary" and cell.recipe.n > 5000:
+            found.append("The white-box attack refits logistic regression for every member, which is slow at this n.")
         skipped = [name for name in audit.attacks if name not in cell.attacks]
         found += [f"{name} doesn't apply to {cell.variant.model.kind}, and is left empty." for name in skipped]
         if fil_obstacle(cell.recipe, cell.scoring) == "no_fil_too_large":

@@ -61,7 +61,7 @@ class CellRecord:
     audit: dict[str, Any] | None
     """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys.
 
-    From `AUDIT_VERSION` 2 on, also `history`, `data` and the key of its `details`.
+    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`.
     """
     audited_at: float | None
 

@@ -71,6 +71,8 @@ def _texts(contents: Contents) -> Iterator[tuple[str, str]]:
         yield "comparison.csv", contents.comparison.drop(columns="remark").to_csv(index=False)
     if contents.sentences:
         yield "verdicts.md", verdicts.markdown(contents.leading, contents.metric)
+    if len(contents.deciles):
+        yield "deciles.csv", contents.deciles.to_csv(index=False)
     if len(contents.exposed):
         yield "most_exposed.csv", contents.exposed.to_csv(index=False)
     yield "results.csv", contents.results.to_csv(index=False)  # last, since it marks the folder as complete
@@ -106,6 +108,10 @@ def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: st
         history=curves.history_table(drawn),
         roc=curves.roc_table(ledger, drawn),
         fil=curves.fil_quantiles(ledger, drawn),
+        histograms=curves.fil_histograms(ledger, drawn),
+        images=curves.image_table(ledger, drawn),
+        irfil=curves.irfil_table(cells),
+        deciles=curves.decile_table(cells),
         # Generated rows are nobody's records.
         exposed=_exposed(ledger, [cell for cell in cells if cell.settings["data.kind"] != "gaussian"]),
     )

@@ -98,10 +98,12 @@ class Cell:
 
     def _blocks(self, total: int, scoring: Scoring | None, reference: int | None = None) -> list[Unit]:
         size, units = _block_size(self.variant, self.recipe.n), []
+        noise = self.variant.release.model_dump(exclude_none=True)
+        unscored = digest(SIGNALS_VERSION, noise) if noise else SIGNALS_VERSION
         for first in range(0, total, size):
-            job = Job(self.recipe, scoring, first, min(size, total - first), reference)
+            job = Job(self.recipe, scoring, first, min(size, total - first), reference, self.variant.release)
             key = f"{self.recipe_key}/{job.role}/{first}+{job.count}"
-            signals_key = f"{key}/{self.scoring_key if scoring else SIGNALS_VERSION}"
+            signals_key = f"{key}/{self.scoring_key if scoring else unscored}"
             units.append(Unit(job, key, signals_key, self.name))
         return units
 
@@ -181,5 +183,7 @@ def _cell(spec: Spec, variant: Variant, source: Source, n: int, epsilon: float, 
         scoring,
         # None marks a setting that doesn't apply, so adding one later leaves existing keys as they are.
         recipe_key=digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True)),
-        scoring_key=digest(SIGNALS_VERSION, scoring.model_dump(exclude_none=True)),
+        scoring_key=digest(
+            SIGNALS_VERSION, scoring.model_dump(exclude_none=True) | variant.release.model_dump(exclude_none=True)
+        ),
     )

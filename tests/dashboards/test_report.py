@@ -7,7 +7,7 @@ import pytest
 import yaml
 from playwright.sync_api import sync_playwright
 
-from helpers import run_in_process
+from helpers import run_in_process, write_tables
 from leakgrid import InputError
 from leakgrid.home import Home
 from leakgrid.plan import make_plan
@@ -64,7 +64,7 @@ def visit(browser, path):
     page.wait_for_selector("body[data-drawn]", timeout=120_000)
     assert (complaints, requests) == ([], [path.as_uri()])
     for figure in page.locator("figure").all():
-        marks = figure.locator(".role-mark.mark-symbol path, .role-mark.mark-line path")
+        marks = figure.locator(".role-mark.mark-symbol path, .role-mark.mark-line path, .role-mark image")
         assert marks.count(), figure.get_attribute("id")
         assert "NaN" not in figure.inner_html(), figure.get_attribute("id")
     return page
@@ -108,3 +108,33 @@ def test_odd_sweeps_get_a_report_too(browser, tmp_path, name):
     text = visit(browser, sweep.report(tmp_path / "report.html")).inner_text("body")
     assert ("have failed" in text) == ("diverged" in text) == ("fail" in name)
     assert not re.search(r"\bnan\b|<NA>", text.replace("loss is nan", ""))
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (
+            {"data": {"kind": "digits", "classes": [3, 8], "pca": 5, "preprocess_on": "members"}, "model": "logistic"},
+            {"fil_by_class", "extreme_images", "irfil", "release"},
+        ),
+        (
+            {"data": "iwpc", "model": "least_squares", "audit": {"attribute": "vkorc1"}},
+            {"attribute_deciles", "irfil", "release"},
+        ),
+    ],
+)
+def test_sweeps_of_noise_and_irfil_get_figures_of_their_own(browser, tmp_path, spec, expected):
+    write_tables(tmp_path)
+    grid = {"n": 50, "train.irfil": [0, 3], "release.noise_std": [None, 0.01, 1]}
+    sweep = run_in_process({"name": "fil", "grid": grid, "repeats": 4} | spec, tmp_path / "home", data_dir=tmp_path)
+    page = visit(browser, sweep.report())
+    drawn = {figure.get_attribute("id") for figure in page.locator("figure").all()}
+    assert drawn == expected | {"fil_distribution", "roc"} == {file.stem for file in sweep.folder.glob("figures/*.pdf")}
+    assert ("treat it as public" in page.inner_text("body")) == ("extreme_images" in expected)
+    assert make_plan(yaml.safe_load(page.locator("#spec").inner_text()), sweep._home).sweep_id == sweep.id
+    if "extreme_images" in expected:
+        members = sweep.examples().query("member and repeat == 0 and `train.irfil` == 0").head(50)
+        shown = re.findall(r"id (\d+)", page.locator("#extreme_images .role-mark.mark-text").text_content())
+        ranked = members.sort_values("fil")["example_id"].astype(str).tolist()
+        assert shown == ranked[:-9:-1] + ranked[:8]
+        assert (sweep.folder / "figures" / "extreme_images.pdf").read_bytes().count(b"/Subtype /Image") >= 16

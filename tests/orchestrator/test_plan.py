@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import write_cifar
-from leakgrid import describe
+from leakgrid import InputError, describe
 from leakgrid.engine.work import Item, pack_items
 from leakgrid.home import Home
 from leakgrid.plan import make_plan
@@ -113,6 +113,59 @@ def test_the_papers_specs_plan_without_data_and_are_its_protocol(tmp_path, class
         True,
     )
     assert len(describe.notes(paper)) == 1  # that the data are absent
+
+
+def test_noise_keeps_the_weights_and_changes_every_signal_the_references_too(plan):
+    plain, noisy = (plan("audit.references=4", *more) for more in ([], ["release.noise_std=0.1"]))
+    assert plain.models == noisy.models
+    assert not keys(plain, "signals_key") & keys(noisy, "signals_key")
+
+
+def test_settings_that_do_nothing_keep_the_keys_and_pca_changes_them(plan):
+    assert plan("train.irfil=0", "data.preprocess_on=members").models == plan().models
+    assert plan("data.pca=5").models == plan("data.pca=5", "data.preprocess_on=reserved").models
+    changed = [plan("data.pca=5", *more) for more in ([], ["data.preprocess_on=members"], ["data.reserved_rows=50"])]
+    assert len({each.cells[0].recipe_key for each in (plan(), *changed)}) == 4
+
+
+def test_a_resolved_spec_keeps_a_setting_that_only_some_cells_use(plan, tmp_path):
+    data, axes = (
+        "data={kind: digits, preprocess_on: members}",
+        ["grid.data.pca=[null, 5]", "grid.model.kind=[mlp, logistic]"],
+    )
+    mixed = plan(data, *axes)
+    assert make_plan(describe.resolved_spec(mixed), Home(tmp_path, None)).sweep_id == mixed.sweep_id
+
+
+def test_all_is_the_training_file(plan, tmp_path):
+    write_cifar(tmp_path)
+    assert plan("data={kind: cifar10, split: fixed}", "grid.n=[10, All]").spec.n == (10, 60)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["release.noise_std=0"], "release.noise_std: must be greater than 0"),
+        (["release={noise_std: 1, target_eta: 1}"], "Keep one"),
+        (["release.target_eta=1"], "release.target_eta: needs exact FIL"),
+        (["train.irfil=3"], "train.irfil: needs exact FIL"),
+        (["model=logistic", "train.irfil=3"], "train.irfil: needs exact FIL"),
+        (["data=gaussian", "model=linear_loss", "release.noise_std=1"], "doesn't apply to linear_loss"),
+        (["data=adult", "model=logistic", "audit.attribute=marital"], "Did you mean 'marital-status'"),
+        (["model=logistic", "data.classes=[0, 1]", "audit.attribute=age"], "digits has no named columns"),
+        (["data=iwpc"], "mlp needs classes.*least_squares"),
+        (["model=least_squares"], "needs a numeric target or two classes"),
+        (["data=iwpc", "model=least_squares"], "has no method 'fgsm'"),
+        (["data.pca=5", "model=small_cnn"], "needs images, with no PCA"),
+        (["data.pca=65"], "at most 64"),
+        (["data.pca=20", "data.preprocess_on=members"], "more members than components"),
+        (["data.pca=20", "data.reserved_rows=20"], "reserved_rows must be from 21"),
+        (["grid.n=all"], "data.split: fixed"),
+    ],
+)
+def test_what_cannot_work_together_is_refused(plan, overrides, message):
+    with pytest.raises(InputError, match=message):
+        plan(*overrides)
 
 
 def test_pgd_settings_change_only_pgd(plan):

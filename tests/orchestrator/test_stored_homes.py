@@ -10,31 +10,49 @@ import pytest
 from leakgrid.ledger import FORMAT
 
 HOMES = Path(__file__).parent / "homes"
+COMMANDS = {
+    "results.csv": ["results"],
+    "examples.csv": ["results", "--per-example"],
+    "exposed.csv": ["results", "--most-exposed", "3"],
+    "comparison.csv": ["compare", "--metric", "all"],
+}
+MODELS = {"format-1": 16, "format-1-with-details": 48}
 
 
-def extract(version, project):
-    with zipfile.ZipFile(HOMES / f"format-{version}.zip") as archive:
+def extract(name, project):
+    with zipfile.ZipFile(HOMES / f"{name}.zip") as archive:
         archive.extractall(project.folder)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-@pytest.mark.parametrize(("file", "options"), [("results.csv", []), ("examples.csv", ["--per-example"])])
-def test_every_released_format_opens_whole(project, version, file, options):
-    extract(version, project)
-    expected = pd.read_csv(project.folder / file)
-    found = project.call("results", "stored", "--home", "home", "--format", "csv", *options).stdout
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(found))[expected.columns], expected, check_exact=True)
+def test_every_format_has_a_stored_home():
+    assert {f"format-{version}" for version in range(1, FORMAT + 1)} <= MODELS.keys()
 
 
-def test_stored_models_are_still_recognised(project):
+@pytest.mark.parametrize("name", MODELS)
+def test_every_released_home_opens_whole(project, name):
+    extract(name, project)
+    files = [file for file in COMMANDS if (project.folder / file).exists()]
+    assert len(files) >= 2
+    for file in files:
+        expected = pd.read_csv(project.folder / file)
+        found = pd.read_csv(
+            io.StringIO(project.call(*COMMANDS[file], "stored", "--home", "home", "--format", "csv").stdout)
+        )
+        # A comparison is computed as it is read, and its last digit may depend on the processor.
+        exact = {"rtol": 1e-9} if file == "comparison.csv" else {"check_exact": True}
+        pd.testing.assert_frame_equal(found[expected.columns], expected, **exact)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_stored_models_are_still_recognised(project, name):
     """Keys may change only on purpose, since a change makes every user train again."""
-    extract(FORMAT, project)
+    extract(name, project)
     plan = project.plan("--home", "home")
-    assert plan["cached_models"] == plan["models"] == 16
+    assert plan["cached_models"] == plan["models"] == MODELS[name]
 
 
 def test_a_sweep_from_before_comparisons_has_a_report_and_gains_them_without_training(project):
-    extract(1, project)
+    extract("format-1", project)
     page = project.call("report", "stored", "--home", "home").stdout.strip()
     assert "Run its spec again" in Path(page).read_text("utf-8")
     assert "Run its spec again" in project.call("compare", "stored", "--home", "home", status=2).stderr

@@ -10,7 +10,8 @@ from helpers import job_for, signals_of
 from leakgrid_workers import references
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.cell import audit
-from leakgrid_workers.data.config import Digits, Gaussian
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.data.images import Digits
 from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.errors import LeakgridError
 from leakgrid_workers.models.config import LinearLoss, Logistic, Mlp
@@ -123,7 +124,7 @@ def test_lira_beats_the_loss_on_digits():
         (Digits(classes=[3, 5, 8]), Logistic(), EVERY),
         (Digits(classes=[3, 8]), Logistic(), EVERY),
         (Gaussian(mu=0.1), Logistic(), EVERY),
-        (Gaussian(mu=0.1), LinearLoss(), [name for name in EVERY if not ATTACKS[name].needs_classifier]),
+        (Gaussian(mu=0.1), LinearLoss(), [name for name in EVERY if ATTACKS[name].needs in ("loss", "correct")]),
     ],
 )
 def test_attacks_work_on_linear_models_whatever_the_classes_are_called(data, model, attacks):

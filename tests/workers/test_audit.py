@@ -12,7 +12,8 @@ from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.audit.cell import audit
 from leakgrid_workers.audit.intervals import estimate
 from leakgrid_workers.audit.roc import auc, tpr_at
-from leakgrid_workers.data.config import Digits, Gaussian
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.data.images import Digits
 from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.jobs import execute

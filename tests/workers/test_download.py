@@ -13,9 +13,10 @@ import pytest
 from torchvision import datasets
 
 from helpers import write_mnist
-from leakgrid_workers.data.config import Cifar10, Cifar100, Mnist
 from leakgrid_workers.data.download import download
+from leakgrid_workers.data.images import Cifar10, Cifar100, Mnist
 from leakgrid_workers.data.loading import Absent, open_source
+from leakgrid_workers.data.tables import Iwpc
 from leakgrid_workers.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(30, 3072), dtype=np.uint8)
@@ -86,6 +87,18 @@ def test_a_failed_or_altered_download_says_what_to_put_where(tmp_path, site, con
     ):
         download(config, [tmp_path / "home"])
     assert isinstance(open_source(config, [tmp_path / "home"]), Absent)
+
+
+def test_a_table_is_downloaded_only_if_it_matches_its_checksum(tmp_path, site, monkeypatch):
+    text = b"race,age,height,weight,amiodarone,decr,cyp2c9,vkorc1,dose\n" + b"black,1,2,3,0,1,12,TT,4\n" * 2
+    (site / "iwpc-scaled.csv").write_bytes(text)
+    monkeypatch.setattr(Iwpc, "ADDRESS", datasets.MNIST.mirrors[0])
+    with pytest.raises(InputError, match=r"checksum(.|\n)*Put iwpc-scaled\.csv"):
+        download(Iwpc(), [tmp_path / "home"])
+    assert isinstance(open_source(Iwpc(), [tmp_path / "home"]), Absent)
+    monkeypatch.setattr(Iwpc, "FILES", {"iwpc-scaled.csv": hashlib.sha256(text).hexdigest()})
+    download(Iwpc(), [tmp_path / "home"])
+    assert open_source(Iwpc(), [tmp_path / "home"]).labels.tolist() == [4, 4]
 
 
 @pytest.mark.parametrize("name", ["cifar-100-python", "cifar-100-python.tar.gz"])

@@ -3,7 +3,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid_workers.fisher.kronecker import kronecker_eta
-from leakgrid_workers.fisher.softmax import head_eta, softmax_eta, with_constant
+from leakgrid_workers.fisher.softmax import head_eta, softmax_eta
+from leakgrid_workers.models.convex import with_constant
 from leakgrid_workers.models.softmax import fit_softmax, log_odds
 
 

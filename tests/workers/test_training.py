@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from helpers import job_for, signals_of
 from leakgrid_workers.arrays import unpack
-from leakgrid_workers.data.config import Cifar10, Digits, Gaussian
+from leakgrid_workers.data.config import Gaussian
+from leakgrid_workers.data.images import Cifar10, Digits
 from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.jobs import execute

@@ -17,8 +17,12 @@ def seconds(job: Job, trains: bool) -> float:
         steps = recipe.descent.epochs if recipe.descent and trains else 0
         per_coordinate = 4e-9 * steps + n * (2e-7 if has_fil else 5e-8)
         return 0.005 + 1e-5 * steps + job.count * (6e-5 + features * per_coordinate)
-    if recipe.trainer == "binary":
-        return 0.02 + 2e-9 * features**2 * (n + features)
+    if recipe.trainer in ("least_squares", "binary"):
+        fit = 2e-9 * features**2 * (n + features)
+        fits = 1.0 + (recipe.irfil or 0) * trains
+        if job.scoring and job.scoring.attribute_draws:
+            fits += n / 10 if recipe.trainer == "binary" else job.scoring.attribute_draws / 20
+        return 0.02 + fit * fits
 
     # In forward passes, a training step costs 3 and each step of an attack 2.
     forward = recipe.model.multiplications(recipe.data) * _SECONDS_PER_MULTIPLICATION

@@ -14,8 +14,10 @@ from threadpoolctl import ThreadpoolController
 from leakgrid_workers import references
 from leakgrid_workers.arrays import pack, unpack
 from leakgrid_workers.data.gaussian import GaussianSource
+from leakgrid_workers.data.preprocessing import preprocess
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.recipe import Recipe
+from leakgrid_workers.release import NO_NOISE, Release
 from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Scoring
 from leakgrid_workers.trainers.common import Trained, Work
@@ -30,6 +32,7 @@ class Job:
     count: int = 1
     reference: int | None = None
     """Which of each repeat's reference models this is, if it is one."""
+    release: Release = NO_NOISE
 
     @property
     def role(self) -> str:
@@ -66,8 +69,10 @@ def execute(job: Job, source: Source, device: str = "cpu", weights: bytes | None
         rows = [each.reordered(order) for each, order in zip(rows, orders, strict=True)]
         recipe = references.own_recipe(recipe, job.reference)
 
-    trainer, work = trainer_of(job), Work(recipe, job.first, rows, device)
+    trainer = trainer_of(job)
     with _numerics(job, device) as device_name:
+        rows = [preprocess(recipe.data, each, source.reserved) for each in rows]
+        work = Work(recipe, job.first, rows, device, job.release)
         trained = trainer.train(work) if weights is None else Trained(unpack(weights))
         signals = trainer.score(work, trained.weights, job.scoring)
     if job.reference is not None:

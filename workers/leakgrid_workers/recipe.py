@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import SerializeAsAny
 
-from leakgrid_workers.data.config import DataConfig, Gaussian, Images
+from leakgrid_workers.data.config import DataConfig, Gaussian
 from leakgrid_workers.fields import Config
-from leakgrid_workers.models.config import LinearLoss, Logistic, ModelConfig, Network
+from leakgrid_workers.models.config import LeastSquares, LinearLoss, Logistic, ModelConfig, Network
 from leakgrid_workers.models.linear_loss import CLOSED_FORMS
 from leakgrid_workers.seeding import Stream, generator
 from leakgrid_workers.training.config import ADVERSARIES, Adversary, Descent, TrainConfig
@@ -20,7 +20,7 @@ METHODS = ("standard", *ADVERSARIES, *CLOSED_FORMS)
 
 _NETWORK_TRAINING = {"batch_size": 50, "lr": 0.05, "schedule": "cosine", "momentum": 0.9, "weight_decay": 5e-4}
 
-Trainer = Literal["linear_loss", "binary", "softmax", "network"]
+Trainer = Literal["linear_loss", "least_squares", "binary", "softmax", "network"]
 
 
 class Recipe(Config):
@@ -34,6 +34,8 @@ class Recipe(Config):
     closed_form: str | None = None
     descent: Descent | None = None
     adversary: Adversary | None = None
+    irfil: int | None = None
+    irfil_attribute: str | None = None
 
     def generator(self, stream: Stream, repeat: int) -> np.random.Generator:
         return generator(stream, self.seed, self.n, repeat)
@@ -43,16 +45,25 @@ class Recipe(Config):
         settings = self.descent.model_dump(mode="json", exclude_none=True) if self.descent else {}
         if self.adversary and method == "pgd":
             settings |= {"pgd_steps": self.adversary.steps, "pgd_step_size": self.adversary.step_size}
-        return settings
+        return settings | self.model_dump(include={"irfil", "irfil_attribute"}, exclude_none=True)
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether the weights are the minimiser of a convex objective, as exact FIL needs."""
+        return self.trainer not in ("linear_loss", "network") and self.descent is None
 
 
 def trainer_for(data: DataConfig, model: ModelConfig) -> Trainer:
+    if isinstance(model, LeastSquares):
+        return "least_squares"
     if isinstance(model, Logistic):
         return "binary" if data.num_classes == 2 else "softmax"
     return "linear_loss" if isinstance(model, LinearLoss) else "network"
 
 
 def methods_for(data: DataConfig, model: ModelConfig) -> tuple[str, ...]:
+    if isinstance(model, LeastSquares):
+        return ("standard",)
     closed_forms = {"linear_loss": tuple(CLOSED_FORMS), "binary": ("robust_exact",)}.get(trainer_for(data, model))
     # These models train on the exact worst case, which one step from a random start falls short of.
     return ("standard", "fgsm", "pgd", *closed_forms) if closed_forms else ("standard", *ADVERSARIES)
@@ -91,6 +102,8 @@ def resolve(
         closed_form=closed_form,
         descent=descent,
         adversary=adversary,
+        irfil=train.irfil or None,
+        irfil_attribute=data.attribute_name(train.irfil_attribute) if train.irfil and train.irfil_attribute else None,
     )
 
 
@@ -106,7 +119,7 @@ def _linear_loss_descent(data: DataConfig, model: ModelConfig, train: TrainConfi
 
 def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:
     given = train.model_dump(include=set(Descent.model_fields), exclude_none=True)
-    if not isinstance(data, Images):
+    if not data.is_pixels:
         given.pop("augment", None)
     if isinstance(model, Network):
         return Descent(**_NETWORK_TRAINING | model.DEFAULT_TRAINING | given)

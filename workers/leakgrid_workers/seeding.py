@@ -19,6 +19,8 @@ class Stream(IntEnum):
     AUDIT_ADVERSARY = 5
     REFERENCE_ROWS = 6
     REFERENCE_SEED = 7
+    RELEASE = 8
+    ATTRIBUTE_ATTACK = 9
 
 
 def generator(stream: Stream, seed: int, n: int, *index: int) -> np.random.Generator:

@@ -11,11 +11,14 @@ from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.fields import Config
 from leakgrid_workers.models.softmax import log_odds
 
-SIGNALS_VERSION = 2
+SIGNALS_VERSION = 3
 """Raise this when a change alters the signals that given weights lead to."""
 
 HISTORY = "history."
 """Among a model's curves, this prefix marks arrays that are indexed [audit epoch, example]."""
+
+IRFIL = "irfil_eta_"
+"""And this one marks those with a value for each of IRFIL's fits."""
 
 _GROUPS = ("members", "others", "models")
 
@@ -30,6 +33,10 @@ class Scoring(Config):
     """Whether a softmax layer's FIL uses the factored Hessian."""
     attack_members: bool | None = None
     """Whether members are attacked as well as non-members, which doubles that work."""
+    attribute: str | None = None
+    """The one that gets its own FIL."""
+    attribute_draws: int | None = None
+    """The releases that its inference is averaged over. None if it is no category."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def summarise(plan: Plan, home: Home) -> dict[str, Any]:
 def print_plan(summary: dict[str, Any]) -> None:
     spec, cached = summary["spec"], summary["cached_models"]
     lines = {"name": summary["name"]}
-    for section in ("data", "model", "train", "audit"):
+    for section in ("data", "model", "train", "audit", "release"):
         if spec.get(section):
             lines[section] = ", ".join(f"{key}={_show(value)}" for key, value in spec[section].items())
     lines |= {f"grid.{axis}": _show(values)[1:-1] for axis, values in spec["grid"].items()}

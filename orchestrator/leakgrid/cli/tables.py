@@ -12,15 +12,19 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.errors import InputError
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
-_FIL_KINDS = {
-    "exact": "Exact FIL is per unit of noise added to the weights, and no guarantee for the model as trained.",
-    "marginal": "Marginal FIL bounds an attacker who doesn't know the other rows.",
-    "proxy": "Proxy FIL ranks one model's examples. It is no guarantee.",
+_FURTHER = {
+    "test_mse": "test\nMSE",
+    "noise_std": "σ",
+    "attribute_baseline_accuracy": "attribute\nbaseline",
+    "attribute_black_box_accuracy": "black\nbox",
+    "attribute_white_box_accuracy": "white\nbox",
+    "attribute_white_box_span": "its\nspan",
 }
 
 
@@ -46,13 +50,19 @@ def print_cells(results: pd.DataFrame) -> None:
     flags = list(dict.fromkeys(" ".join(results["flags"].dropna()).split()))
     letters = dict(zip(flags, string.ascii_lowercase, strict=False))
     has_theory, kinds = results["theory_loss_gap"].notna().any(), list(results["fil_kind"].unique())
-    accuracies = ["test"] if has_theory else ["train", "test", "robust"]
+    # With noise or a secret to show, the columns about robustness and the loss gap make room.
+    further = {name: title for name, title in _FURTHER.items() if name in results}
+    brief = has_theory or bool(further.keys() - {"test_mse"})
+    accuracies = ["test"] if brief else ["train", "test", "robust"]
+    if "test_mse" in results and results["test_accuracy"].isna().all():
+        accuracies = []
 
     rows = []
     for row in results.to_dict("records"):
-        shown = {"ε" if axis == "epsilon" else axis: number(row[axis], ".4g") for axis in axes}
+        shown = {"ε" if axis == "epsilon" else axis.replace(".", ".\n"): number(row[axis], ".4g") for axis in axes}
         shown |= {f"{name}\nacc.": number(row[f"{name}_accuracy"], ".2f") for name in accuracies}
-        shown["loss gap"] = _with_interval(row, "loss_gap", 2)
+        if has_theory or not brief:
+            shown["loss gap"] = _with_interval(row, "loss_gap", 2)
         if has_theory:
             shown["theory"] = number(row["theory_loss_gap" + "_hayes" * (row["method"] == "hayes")], "z.2f")
         shown["membership\naccuracy"] = _with_interval(row, "membership_accuracy", 3)
@@ -60,6 +70,7 @@ def print_cells(results: pd.DataFrame) -> None:
         if "mia_lira_auc" in row:
             shown["LiRA\nAUC"] = number(row["mia_lira_auc"], ".3f")
         shown["mean\nFIL"] = number(row["fil_mean"], ".3g")
+        shown |= {title: number(row[name], ".3g") for name, title in further.items() if f"release.{name}" not in axes}
         if len(kinds) > 1:
             shown["FIL kind"] = row["fil_kind"]
         if results["fil_hessian"].nunique() > 1:
@@ -71,8 +82,8 @@ def print_cells(results: pd.DataFrame) -> None:
 
     radii = " or ".join(f"{epsilon:.4g}" for epsilon in results["eval_epsilon"].unique()[:5])
     lead = "± spans the 95% interval. Guessing membership scores 0.5."
-    lead += "" if has_theory else f" Robust accuracy is at ε = {radii}."
-    notes = [" ".join([lead, *(_FIL_KINDS[kind] for kind in kinds)])]
+    lead += "" if "robust" not in accuracies else f" Robust accuracy is at ε = {radii}."
+    notes = [" ".join([lead, *fil_remarks(results.to_dict("records"))])]
     notes += [f"{letter}: {FLAGS[flag]}" for flag, letter in letters.items()]
     for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
         notes.append(f"{' '.join(f'{axis}={number(row[axis])}' for axis in axes)} failed: {row['error']}")

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from leakgrid.ledger import Ledger
 from leakgrid.plan import Cell, Unit
 from leakgrid_workers.arrays import Arrays, pack, unpack
 from leakgrid_workers.audit.cell import audit, audit_epoch
+from leakgrid_workers.data.pool import Pool
 from leakgrid_workers.data.rows import Source
-from leakgrid_workers.fisher.kinds import fil_obstacle
+from leakgrid_workers.fisher.kinds import fil_kind, fil_obstacle
 from leakgrid_workers.signals import HISTORY, Signals
+
+_IMAGES_PER_END = 8
 
 
 def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, Any], bytes]:
@@ -34,17 +38,32 @@ def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, An
     targets = [unit for unit in by_role["target"] if unit.job.first < repeats]
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]
     environments = [ledger.environment(unit.weights_key) for unit in targets]
+    fitted_on_members = "fitted_on_members" if data.fitted_on == "members" else None
     body = {
         "metrics": dict(sorted(result.metrics.items())),
-        "flags": [flag for flag in (*result.flags, fil_obstacle(cell.recipe, cell.scoring)) if flag],
+        "flags": [flag for flag in (*result.flags, fil_obstacle(cell.recipe, cell.scoring), fitted_on_members) if flag],
         "curves": _mean_curves(curves[: len(targets)], [unit.job.count for unit in targets]),
         "history": _history(cell, models, curves),
+        "deciles": result.deciles,
         "environments": list({json.dumps(environment): environment for environment in environments}.values()),
         "data": f"{data.kind}, {source.description}",
         "signals": [unit.signals_key for unit in targets],
         "details": cell.audit_key,
     }
-    return body, pack(result.details.flatten())
+    images = _extreme_images(cell, models, source) if "fil_mean" in result.metrics else {}
+    return body, pack(replace(result.details, images=images).flatten())
+
+
+def _extreme_images(cell: Cell, models: Signals, source: Source) -> Arrays:
+    """The first repeat's members with the highest exact η, and those with the lowest. IRFIL leaves no extremes."""
+    is_exact = fil_kind(cell.recipe, cell.scoring) == "exact"
+    if not (is_exact and isinstance(source, Pool) and source.stored.ndim == 4) or cell.recipe.irfil:
+        return {}
+    order, count = np.argsort(-models.members["fil"][0], kind="stable"), min(_IMAGES_PER_END, cell.recipe.n // 2)
+    chosen = np.r_[order[:count], order[::-1][:count]]
+    found = {name: models.members[name][0, chosen] for name in ("example_id", "label", "fil")}
+    pixels = source.stored[np.searchsorted(source.ids, found["example_id"])] * (255 / source.peak)
+    return found | {"pixels": pixels.round().astype(np.uint8)}
 
 
 def _signals(ledger: Ledger, units: list[Unit]) -> Signals:

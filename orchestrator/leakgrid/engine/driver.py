@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from leakgrid.engine.auditing import audit_cell
 from leakgrid.engine.events import Notice, Progress
@@ -41,7 +42,7 @@ class _Sweep:
         self._link, self._plan, self._ledger = link, plan, ledger
         self._lacking: dict[int, set[str]] = {}
         self._waiting: dict[str, list[int]] = defaultdict(list)
-        self._untrainable: dict[str, str] = {}
+        self._unsaved: set[str] = set()
         self._audited = ledger.audit_keys()
         self._followers: list[Item] = []
         self._leaders = self._find_work()
@@ -82,12 +83,23 @@ class _Sweep:
         return [item for group in groups for item in group]
 
     def waves(self) -> Iterator[list[Item]]:
-        """A job that rescores weights from this very run waits for the second wave."""
-        yield self._leaders
-        for item in self._followers:
-            if cause := self._untrainable.get(item.unit.weights_key):
-                self.record(Result(item, None, cause, 0.0))
-        yield [item for item in self._followers if item.unit.weights_key not in self._untrainable]
+        """A job that rescores weights from this very run waits for the next wave."""
+        wave, waiting = self._leaders, self._followers
+        while wave:
+            yield wave
+            wave, later, retrained = [], [], set()
+            for item in [] if self._link.stopping.is_set() else waiting:
+                key = item.unit.weights_key
+                if key in retrained:
+                    later.append(item)
+                elif key in self._unsaved:
+                    # The fault may have been in the other job's scoring, so this one trains for itself.
+                    self._unsaved.remove(key)
+                    retrained.add(key)
+                    wave.append(replace(item, trains=True))
+                else:
+                    wave.append(item)
+            waiting = later
 
     def settle_ready(self) -> None:
         for position in [position for position, lacking in self._lacking.items() if not lacking]:
@@ -100,7 +112,7 @@ class _Sweep:
         if result.outcome:
             self._save(unit, result)
         elif result.item.trains:
-            self._untrainable[unit.weights_key] = result.cause
+            self._unsaved.add(unit.weights_key)
         for position in self._waiting.pop(unit.signals_key):
             if position not in self._lacking:
                 continue  # it has failed already

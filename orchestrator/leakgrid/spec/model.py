@@ -12,6 +12,7 @@ from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.fields import Config, Listed, Number, Whole, brief, one_of
 from leakgrid_workers.models.config import ModelConfig
 from leakgrid_workers.recipe import METHODS
+from leakgrid_workers.release import Release
 from leakgrid_workers.training.config import TrainConfig
 
 
@@ -59,6 +60,7 @@ class Variant(Config):
     model: SerializeAsAny[ModelConfig]
     train: TrainConfig
     audit: AuditConfig
+    release: Release
     repeats: int
     seed: int
     epsilon: tuple[float, ...]

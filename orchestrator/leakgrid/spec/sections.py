@@ -10,15 +10,17 @@ from pydantic_core import ErrorDetails
 from leakgrid.spec.document import Document, KeyPath, choose_from, nearest
 from leakgrid.spec.model import Resources, Sampling
 from leakgrid_workers.audit.config import AuditConfig
-from leakgrid_workers.data.config import DATA_KINDS
+from leakgrid_workers.data.kinds import DATA_KINDS
 from leakgrid_workers.fields import Config, UnknownName, brief, one_of
 from leakgrid_workers.models.config import MODEL_KINDS
+from leakgrid_workers.release import Release
 from leakgrid_workers.training.config import TrainConfig
 
 KINDS: dict[str, Mapping[str, type[Config]]] = {"data": DATA_KINDS, "model": MODEL_KINDS}
 PLAIN: dict[str, type[Config]] = {
     "train": TrainConfig,
     "audit": AuditConfig,
+    "release": Release,
     "resources": Resources,
     "": Sampling,
 }

@@ -7,22 +7,18 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from leakgrid.spec.combinations import check_together
 from leakgrid.spec.document import Document, KeyPath, nearest
 from leakgrid.spec.model import Methods, Name, Radii, Sizes, Spec, Variant
 from leakgrid.spec.sections import GRID_KEYS, expand, explain, setting_names, unknown_key
-from leakgrid_workers.data.config import DataConfig, Digits, Images
+from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.fields import as_list, brief
-from leakgrid_workers.models.config import MODEL_KINDS, ModelConfig, Resnet18
-from leakgrid_workers.recipe import methods_for
 
 MAX_CELLS = 100_000
-MAX_ROWS_PER_CELL = 20_000_000
-"""The limit on repeats × n: a cell's signals are audited in memory."""
-MAX_REFERENCE_ROWS = 50_000_000
 
-_TOP_KEYS = ["name", "data", "model", "grid", "repeats", "seed", "train", "audit", "resources"]
-_SECTIONS = ("data", "model", "train", "audit", "")
+_TOP_KEYS = ["name", "data", "model", "grid", "repeats", "seed", "train", "audit", "release", "resources"]
+_SECTIONS = ("data", "model", "train", "audit", "release", "")
 
 
 def validate(document: Document, open_source: Callable[[DataConfig], Source]) -> Spec:
@@ -35,7 +31,8 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
     if not isinstance(grid, dict):
         document.report(("grid",), f"must be a mapping such as {{n: [100, 400]}}, not {brief(grid)}.")
         document.raise_problems()
-    sizes = _field(document, ("grid", "n"), Sizes, grid.get("n")) or ()
+    given = [1 if _is_all(size) else size for size in as_list(grid.get("n"))]
+    sizes = _field(document, ("grid", "n"), Sizes, None if grid.get("n") is None else given) or ()
     radii: tuple[float, ...] = ()
     methods: tuple[str, ...] = ()
     if "epsilon" in grid:
@@ -48,13 +45,16 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
 
     sections = {section: expand(document, section, axes) for section in _SECTIONS}
     resources = expand(document, "resources", {})
-    _check_together(document, sections, sizes, radii, methods, open_source)
+    if sizes and any(map(_is_all, as_list(grid["n"]))):
+        everything = _training_rows(document, [data for _, data in sections["data"]], open_source)
+        sizes = tuple(everything if _is_all(size) else n for size, n in zip(as_list(grid["n"]), sizes, strict=True))
+    check_together(document, sections, sizes, radii, methods, open_source)
     document.raise_problems()
 
     variants = []
     for point in product(*sections.values()):
         labels = {name: value for section_labels, _ in point for name, value in section_labels.items()}
-        data, model, train, audit, sampling = (config for _, config in point)
+        data, model, train, audit, release, sampling = (config for _, config in point)
         variants.append(
             Variant(
                 axes={name: labels[name] for name in axes},
@@ -62,6 +62,7 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
                 model=model,
                 train=train,
                 audit=audit,
+                release=release,
                 repeats=sampling.repeats or model.DEFAULT_REPEATS,
                 seed=sampling.seed,
                 epsilon=tuple(sorted(set(radii))) or (data.usual_epsilon,),
@@ -74,6 +75,23 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
         variants=tuple(variants),
         resources=resources[0][1],
     )
+
+
+def _is_all(size: Any) -> bool:
+    return isinstance(size, str) and size.lower() == "all"
+
+
+def _training_rows(document: Document, configs: list[DataConfig], open_source: Callable[[DataConfig], Source]) -> int:
+    """What `n: all` stands for."""
+    counts = {open_source(data).max_n if data.fixed_split else 0 for data in configs}
+    if 0 in counts:
+        document.report(("grid", "n"), "all means the whole training file, so it needs one, with data.split: fixed.")
+    elif len(counts) > 1:
+        sizes = " and ".join(f"{count:,}" for count in sorted(counts))
+        document.report(
+            ("grid", "n"), f"all is ambiguous, as the grid's data have {sizes} training rows. Give a number."
+        )
+    return max(1, min(counts, default=1))
 
 
 def _field(document: Document, path: KeyPath, kind: Any, value: Any) -> Any:
@@ -98,7 +116,7 @@ def _axes(document: Document, grid: dict[str, Any]) -> dict[str, list[Any]]:
             document.report(
                 ("grid", name),
                 f"unknown axis.{hint} Allowed: n, epsilon, method, repeats, seed, or the dotted path of a "
-                "data, model, train or audit setting.",
+                "data, model, train, audit or release setting.",
             )
         elif grid[name] is None or not as_list(grid[name]):
             document.report(("grid", name), "needs a value.")
@@ -119,79 +137,3 @@ def _check_cell_count(
     if cells > MAX_CELLS:
         document.report(("grid",), f"makes {cells:,} cells, and the limit is {MAX_CELLS:,}. Split the sweep.")
         document.raise_problems()
-
-
-def _check_together(
-    document: Document,
-    sections: dict[str, list[tuple[dict[str, Any], Any]]],
-    sizes: tuple[int, ...],
-    radii: tuple[float, ...],
-    methods: tuple[str, ...],
-    open_source: Callable[[DataConfig], Source],
-) -> None:
-    """The checks that involve more than one section, on whichever sections are valid."""
-    configs = {section: [config for _, config in points] for section, points in sections.items()}
-
-    def where(section: str, key: str) -> KeyPath:
-        name = f"{section}.{key}".lstrip(".")
-        return ("grid", name) if name in (document.values.get("grid") or {}) else tuple(name.split("."))
-
-    if any(isinstance(data, Images) for data in configs["data"]):
-        for index, epsilon in enumerate(radii):
-            _check_radius(document, ("grid", "epsilon", index), epsilon)
-        for audit in configs["audit"]:
-            _check_radius(document, where("audit", "epsilon"), audit.epsilon or 0)
-
-    for checked, data in enumerate(configs["data"]):
-        if document.problems and checked >= 3:
-            return  # opening data takes time, and the user has enough to go on
-        limit = open_source(data).max_n
-        for index in [index for index, n in enumerate(sizes) if n > limit][:3]:
-            why = "some rows must be left as non-members" if isinstance(data, Images) else "n × d is limited"
-            why = "that is the size of the training split" if data.fixed_split else why
-            message = f"{sizes[index]:,} is beyond the {data.kind} data. Allowed: 1 to {limit:,} ({why})."
-            document.report(("grid", "n", index), message)
-        for model in configs["model"]:
-            _check_model(document, where("model", "kind"), data, model, methods)
-            smallest = min(
-                [*sizes, *(train.batch_size - 1 for train in configs["train"] if train.batch_size)], default=2
-            )
-            if isinstance(model, Resnet18) and isinstance(data, Digits) and smallest < 2:
-                message = "resnet18 shrinks digits to one pixel, so BatchNorm needs n from 2 and a batch_size from 3."
-                document.report(where("model", "kind"), message)
-
-    default = max((model.DEFAULT_REPEATS for model in configs["model"]), default=1)
-    repeats = max((sampling.repeats or default for sampling in configs[""]), default=1)
-    if not document.problems and repeats * max(sizes) > MAX_ROWS_PER_CELL:
-        message = f"repeats × n may be at most {MAX_ROWS_PER_CELL:,}, not {repeats:,} × {max(sizes):,}."
-        document.report(where("", "repeats"), message)
-    references = max((audit.references_used for audit in configs["audit"]), default=0)
-    if not document.problems and references * repeats * max(sizes) > MAX_REFERENCE_ROWS:
-        given = f"{references:,} × {repeats:,} × {max(sizes):,}"
-        message = f"references × repeats × n may be at most {MAX_REFERENCE_ROWS:,}, not {given}."
-        document.report(where("audit", "references"), message)
-
-
-def _check_radius(document: Document, path: KeyPath, epsilon: float) -> None:
-    if epsilon >= 1:
-        document.report(
-            path,
-            f"{epsilon:g} would let the adversary rewrite every pixel, since pixels run from 0 to 1. "
-            f"Did you mean {epsilon:g}/255? Allowed: at least 0 and below 1.",
-        )
-
-
-def _check_model(
-    document: Document, path: KeyPath, data: DataConfig, model: ModelConfig, methods: tuple[str, ...]
-) -> None:
-    if objection := model.objection(data):
-        fitting = [kind for kind, cls in MODEL_KINDS.items() if not cls(kind=kind).objection(data)]
-        document.report(path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}.")
-        return
-    allowed = methods_for(data, model)
-    for index, method in enumerate(methods):
-        if method not in allowed:
-            document.report(
-                ("grid", "method", index),
-                f"{model.kind} on {data.kind} has no method {method!r}. Allowed: {', '.join(allowed)}.",
-            )

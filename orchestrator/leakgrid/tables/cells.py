@@ -7,7 +7,7 @@ import pandas as pd
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid_workers.arrays import unpack
 from leakgrid_workers.audit.details import Details
-from leakgrid_workers.audit.measures import LOW_RATES
+from leakgrid_workers.audit.measures import ATTRIBUTE_ATTACKS, LOW_RATES
 
 _MEASURED = [
     "train_loss",
@@ -20,6 +20,14 @@ _MEASURED = [
     "membership_auc",
     "fil_mean",
     "fil_max",
+]
+_WHERE_MEASURED = [
+    "test_mse",
+    "fil_dataset",
+    "fil_attribute_mean",
+    "fil_attribute_max",
+    *(f"attribute_{attack}_accuracy" for attack in ATTRIBUTE_ATTACKS),
+    "attribute_white_box_span",
 ]
 _PER_ATTACK = ["accuracy", "auc", *(f"tpr_at_{label}" for label in LOW_RATES)]
 _THEORY = ["theory_loss_gap", "theory_loss_gap_hayes"]
@@ -44,6 +52,7 @@ def attack_metrics(cells: list[CellRecord]) -> list[str]:
 def results_table(cells: list[CellRecord]) -> pd.DataFrame:
     table = pd.DataFrame([cell_row(cell) for cell in cells])
     measured = _MEASURED + attack_metrics(cells)
+    further = ["fil_attack_correlation", *(name for name in _WHERE_MEASURED if name in table)]
     leading = [
         *cells[0].axes,
         "repeats",
@@ -51,7 +60,7 @@ def results_table(cells: list[CellRecord]) -> pd.DataFrame:
         "fil_kind",
         *(name + end for name in measured for end in ("", "_low", "_high")),
         *_THEORY,
-        *(f"fil_attack_correlation{end}" for end in ("", "_low", "_high")),
+        *(name + end for name in further for end in ("", "_low", "_high")),
     ]
     trailing = ["fil_hessian", "exposure_attack", "flags", "status", "error"]
     diagnostics = sorted(set(table.columns) - {*leading, *trailing})

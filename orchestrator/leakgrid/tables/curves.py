@@ -8,11 +8,58 @@ from leakgrid.tables.cells import details_of
 from leakgrid.tables.examples import example_columns
 from leakgrid_theory import loss_gap
 from leakgrid_workers.audit.attacks import distinct_rankings
+from leakgrid_workers.signals import IRFIL
 
 
 def history_table(cells: list[CellRecord]) -> pd.DataFrame:
     """A row per cell and audit epoch."""
     return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.get("history", ())])
+
+
+def decile_table(cells: list[CellRecord]) -> pd.DataFrame:
+    """A row per cell and η decile."""
+    return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.get("deciles", ())])
+
+
+def irfil_table(cells: list[CellRecord]) -> pd.DataFrame:
+    """A row per distinct reweighting and update. Cells that differ only in their release or audit share one."""
+    tables: dict[str, pd.DataFrame] = {}
+    for cell in cells:
+        axes = {axis: value for axis, value in cell.axes.items() if not axis.startswith(("release.", "audit."))}
+        if cell.audit and f"{IRFIL}mean" in (curves := cell.audit["curves"]):
+            history = {name: curves[IRFIL + name] for name in ("mean", "std", "max")}
+            tables[repr(axes)] = pd.DataFrame({**axes, "update": range(len(history["mean"])), **history})
+    return _stack(list(tables.values()))
+
+
+def fil_histograms(ledger: Ledger, cells: list[CellRecord], bins: int = 40) -> pd.DataFrame:
+    """The share of each class's members in each bin of exact η, for cells with up to ten classes and no IRFIL."""
+    tables = []
+    for cell in cells:
+        plain = cell.facts["fil_kind"] == "exact" and not cell.settings.get("train.irfil")
+        if not (
+            plain and cell.audit and "fil_mean" in cell.audit["metrics"] and (columns := example_columns(ledger, cell))
+        ):
+            continue
+        eta, labels = (columns[name][columns["member"]] for name in ("fil", "label"))
+        if labels.dtype.kind != "f" and len(classes := np.unique(labels)) <= 10 and np.ptp(eta) > 1e-9 * eta.max():
+            edges = np.histogram_bin_edges(eta, bins)
+            for label in classes:
+                shares = np.histogram(eta[labels == label], edges)[0] / (labels == label).sum()
+                tables.append(pd.DataFrame({**cell.axes, "label": label, "fil": edges, "share": [*shares, shares[-1]]}))
+    return _stack(tables)
+
+
+def image_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
+    """A row per image. Like the per-example rows, these are left out with `audit.example_repeats: 0`."""
+    rows = []
+    for cell in cells:
+        details = details_of(ledger, cell) if cell.settings["audit.example_repeats"] else None
+        images = details.images if details else {}
+        for index in range(count := len(images.get("fil", ()))):
+            place = {"end": "most" if index < count // 2 else "least", "rank": index % (count // 2) + 1}
+            rows.append(cell.axes | place | {name: values[index] for name, values in images.items()})
+    return pd.DataFrame(rows)
 
 
 def roc_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:

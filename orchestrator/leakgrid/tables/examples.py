@@ -7,9 +7,14 @@ from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables.cells import attacks_of, details_of
 from leakgrid_workers.arrays import Arrays, unpack
 from leakgrid_workers.audit.attacks import distinct_rankings
+from leakgrid_workers.audit.measures import ATTRIBUTE_ATTACKS
 from leakgrid_workers.signals import Signals
 
 _PER_EXAMPLE = ["repeat", "example_id", "member", "label", "loss", "fil", "fil_features"]
+_WHERE_MEASURED = [
+    *("dfil", "mse_bound", "example_weight", "fil_attribute", "attribute_variance_bound", "attribute_decile"),
+    *(f"attribute_{attack}" for attack in ATTRIBUTE_ATTACKS),
+]
 _EXPOSED = ["rank", "example_id", "label", "repeat", "attack", "score", "false_positive_rate", "loss", "fil"]
 
 
@@ -27,7 +32,7 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
     members, others = signals.members, signals.others
     columns = {name: np.hstack([members[name], others[name]]) for name in ("example_id", "label", "loss")}
     shape, n = columns["loss"].shape, members["loss"].shape[1]
-    for name in ("fil", "fil_features"):
+    for name in ("fil", "fil_features", *(name for name in _WHERE_MEASURED if name in members)):
         columns[name] = np.full(shape, np.nan)
         if "fil_mean" in cell.audit["metrics"]:
             columns[name][:, :n] = members[name]
@@ -38,7 +43,8 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
             columns[name] = np.full(shape, np.nan)
             columns[name][:, np.r_[: shape[1] - n, n : shape[1]]] = details.scores[stored[name]][:wanted]
     places = np.indices(shape)
-    return columns | {"repeat": places[0], "member": places[1] < n, "label": columns["label"].astype(np.int64)}
+    labels = columns["label"] if columns["label"].dtype.kind == "f" else columns["label"].astype(np.int64)
+    return columns | {"repeat": places[0], "member": places[1] < n, "label": labels}
 
 
 def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
@@ -48,6 +54,7 @@ def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
         if (columns := example_columns(ledger, cell))
     ]
     names = [*cells[0].axes, *_PER_EXAMPLE, *(f"mia_{attack}_score" for attack in attacks_of(cells))]
+    names += [name for name in _WHERE_MEASURED if any(name in table for table in tables)]
     return (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=names)
 
 

@@ -14,7 +14,9 @@ from leakgrid.ledger import CellRecord, Ledger, SweepRecord
 from leakgrid.tables.cells import cell_row
 from leakgrid.tables.examples import examples_table
 from leakgrid.tracking.store import experiment_id
+from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
+from leakgrid_workers.signals import IRFIL
 
 _END_STATES = {"finished": "FINISHED", "failed": "FAILED"}
 
@@ -112,11 +114,15 @@ def _metrics(cell: CellRecord) -> Iterator[Metric]:
     curves = dict(cell.audit["curves"])
     epochs = curves.pop("epoch", [])
     for name, values in curves.items():
+        if name.startswith(IRFIL):
+            yield from (Metric(name, value, moment, update) for update, value in enumerate(values))
+            continue
         for epoch, value in zip(epochs, values, strict=True):
             if math.isfinite(value):
                 yield Metric(f"epoch_{name}", value, moment, round(epoch))
-    for row in cell.audit.get("history", ()):
-        yield from (Metric(f"epoch_{name}", row[name], moment, row["epoch"]) for name in row if name != "epoch")
+    for table, step in (("history", "epoch"), ("deciles", "decile")):
+        for row in cell.audit.get(table, ()):
+            yield from (Metric(f"{step}_{name}", row[name], moment, row[step]) for name in row if name != step)
 
 
 def _cell_tags(cell: CellRecord) -> dict[str, str]:
@@ -127,8 +133,7 @@ def _cell_tags(cell: CellRecord) -> dict[str, str]:
         }
     flags = cell.audit["flags"]
     notes = [f"**{flag}**: {FLAGS[flag]}" for flag in flags]
-    if cell.facts["fil_kind"] != "marginal":
-        notes.append("FIL is per unit of noise added to the weights. It is no guarantee for the model as trained.")
+    notes += fil_remarks([cell_row(cell)])
     return {
         "leakgrid.flags": " ".join(flags),
         "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit["environments"]})),

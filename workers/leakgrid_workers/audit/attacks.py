@@ -25,8 +25,8 @@ class Attack:
     uses_shadow: bool = False
     references: int = 0
     """The fewest that it works with."""
-    needs_classifier: bool = False
-    """Then it doesn't apply to `linear_loss`."""
+    needs: str = "loss"
+    """The signal that a model must have."""
     untied: Callable[[Evidence], Array] | None = None
     """For a score that ties many members, one in the same order that doesn't."""
 
@@ -106,12 +106,17 @@ ATTACKS = {
     "malt_median": Attack(_low_loss, _malt_median, uses_shadow=True),
     "malt_mean": Attack(_low_loss, _malt_mean, uses_shadow=True),
     "yeom": Attack(_low_loss, _yeom),
-    "gap": Attack(lambda evidence: evidence.rows["correct"].astype(float), lambda attack, evidence, score: score),
+    "gap": Attack(
+        lambda evidence: evidence.rows["correct"].astype(float), lambda attack, evidence, score: score, needs="correct"
+    ),
     "modified_entropy": Attack(
-        _modified_entropy, partial(_as_on_the_shadow, per_class=True), uses_shadow=True, needs_classifier=True
+        _modified_entropy, partial(_as_on_the_shadow, per_class=True), uses_shadow=True, needs="logits"
     ),
     "adversarial_loss": Attack(
-        lambda evidence: evidence.rows["adversarial_margin"], _as_on_the_shadow, uses_shadow=True, needs_classifier=True
+        lambda evidence: evidence.rows["adversarial_margin"],
+        _as_on_the_shadow,
+        uses_shadow=True,
+        needs="adversarial_margin",
     ),
     "mast": Attack(_mast, _not_negative, references=2),
     "lira": Attack(partial(_lira, scores.lira), _not_negative, references=4),

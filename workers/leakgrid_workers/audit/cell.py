@@ -17,7 +17,15 @@ from leakgrid_workers.audit.flags import (
     is_underfitted,
 )
 from leakgrid_workers.audit.intervals import Estimate, estimate, wilson
-from leakgrid_workers.audit.measures import LOW_RATES, Attacked, means, measure, run_attacks
+from leakgrid_workers.audit.measures import (
+    ATTRIBUTE_ATTACKS,
+    LOW_RATES,
+    Attacked,
+    by_decile,
+    means,
+    measure,
+    run_attacks,
+)
 from leakgrid_workers.audit.roc import roc_curve, roc_points
 from leakgrid_workers.audit.shared_errors import pooled, row_errors, threshold_errors
 from leakgrid_workers.signals import Signals
@@ -25,7 +33,7 @@ from leakgrid_workers.signals import Signals
 AUDIT_VERSION = 2
 """Raise this when a change alters the metrics that given signals lead to."""
 
-LOSSES = ("train_loss", "test_loss", "loss_gap")
+_LOSSES = ("train_loss", "test_loss", "loss_gap")
 _THROUGH_TRAINING = ("malt_median", "malt_mean")
 
 
@@ -35,6 +43,8 @@ class Audit:
     """What doesn't apply is left out."""
     flags: list[str]
     details: Details
+    deciles: list[dict[str, float]]
+    """The attribute attacks' accuracies in each tenth of the members, by η before IRFIL."""
 
 
 def audit(
@@ -56,6 +66,7 @@ def audit(
     if {"not_converged", "no_fil_undefined"} & set(flags):
         kept = {name: values for name, values in targets.members.items() if not name.startswith("fil")}
         targets = Signals(kept, targets.others, targets.models)
+        metrics.pop("fil_dataset", None)
 
     shadows = models.take(np.arange(repeats) ^ 1) if shadow_batch is None else pooled(shadow_batch)
     evidence = Evidence.gather(targets, shadows, references, labels)
@@ -69,6 +80,10 @@ def audit(
         shared, shadowed = threshold_errors(targets, evidence, shadow_batch, shadowed), []
 
     samples = _samples(measured(rows), shared, shadowed, metrics["shadow_overlap"])
+    if (
+        "fil_dataset" in metrics and not fixed_split
+    ):  # rows can't be resampled for it, so it would have too little error
+        samples["fil_dataset"] = Sample(targets.models["fil_dataset"], samples["fil_mean"].paired, np.empty(0))
     samples["membership_auc"] = samples["mia_malt_median_auc"]
     for name, sample in samples.items():
         metrics |= _columns(name, sample.estimate(), repeats * audited)
@@ -76,12 +91,36 @@ def audit(
 
     raised = {
         "collapsed": metrics["collapsed_share"] > 0,
-        "underfitted": is_underfitted(samples["train_accuracy"].values),
+        "underfitted": "train_accuracy" in samples and is_underfitted(samples["train_accuracy"].values),
+        "single_class": "dfil" in targets.members and _has_single_class(targets, labels),
         "catastrophic_overfitting": metrics.get("catastrophic_share", 0) > 0,
         "shadow_overlap": metrics["shadow_overlap"] > 0,
         "few_repeats": any(f"{name}_low" not in metrics for name in samples),
     }
-    return Audit(metrics, flags + [flag for flag in raised if raised[flag]], _details(samples, rows, attacks))
+    flags += [flag for flag in raised if raised[flag]]
+    return Audit(
+        metrics, flags, _details(samples, rows, attacks), _deciles(targets, samples["train_loss"].paired, fixed_split)
+    )
+
+
+def _has_single_class(targets: Signals, labels: Sequence[int]) -> bool:
+    return bool(labels) and not np.ptp(targets.members["label"], axis=1).all()
+
+
+def _deciles(targets: Signals, paired: bool, fixed_split: bool) -> list[dict[str, float]]:
+    members = targets.members
+    if "attribute_decile" not in members or (n := members["loss"].shape[1]) < 10:
+        return []
+    rows: list[dict[str, float]] = [{"decile": decile} for decile in range(1, 11)]
+    for name in (f"attribute_{attack}" for attack in ATTRIBUTE_ATTACKS):
+        accuracies = by_decile(members, name)
+        squares = by_decile(members | {name: members[name] ** 2}, name)
+        # Repeats of a fixed split can have the very same rows, so one model's error over its rows is added.
+        shared = (squares - accuracies**2).clip(min=0).mean(axis=0) / (n / 10) * fixed_split
+        for row, values, variance in zip(rows, accuracies.T, shared, strict=True):
+            found = estimate(values, paired, variance)
+            row |= _columns(f"{name}_accuracy", found, (1 if fixed_split else len(targets)) * n // 10)
+    return rows
 
 
 def audit_epoch(models: Signals, repeats: int, fixed_split: bool) -> dict[str, float]:
@@ -145,9 +184,9 @@ def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:
     low, high = interval
     if name == "fil_attack_correlation":
         low, high = max(low, -1.0), min(high, 1.0)
-    elif name.startswith("fil_"):
+    elif name.startswith("fil_") or name == "test_mse":
         low = max(low, 0.0)
-    elif name not in LOSSES:  # the rest are shares
+    elif name not in _LOSSES:  # the rest are shares
         if high - low < 1e-12:
             # Shares take few values, so units can agree exactly by chance. That is not certainty.
             low, high = wilson(value.mean, rows)

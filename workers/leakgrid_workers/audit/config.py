@@ -22,6 +22,8 @@ class AuditConfig(Config):
     pgd_steps: Annotated[Whole, Field(ge=1, le=10_000)] = 20
     head_l2: Annotated[Number, Field(gt=0)] = 1e-3
     head_hessian: Annotated[str, BeforeValidator(one_of(["auto", "full", "kronecker"]))] = "auto"
+    attribute: str | None = None
+    attribute_draws: Annotated[Whole, Field(ge=1, le=10_000)] = 100
     example_repeats: Annotated[Whole, Field(ge=0)] | None = None
 
     @field_validator("references")
@@ -55,8 +57,11 @@ class AuditConfig(Config):
 
     def attacks_on(self, recipe: Recipe) -> tuple[str, ...]:
         """Those that apply to this model."""
-        is_classifier = recipe.trainer != "linear_loss"
-        return tuple(name for name in self.attacks if is_classifier or not ATTACKS[name].needs_classifier)
+        lacking = {"linear_loss": {"logits", "adversarial_margin"}, "least_squares": {"logits"}}.get(
+            recipe.trainer, set()
+        )
+        lacking = lacking if recipe.data.labels else {*lacking, "correct"}
+        return tuple(name for name in self.attacks if ATTACKS[name].needs not in lacking)
 
     @property
     def references_used(self) -> int:
@@ -65,7 +70,11 @@ class AuditConfig(Config):
     def scoring(self, recipe: Recipe, largest_epsilon: float) -> Scoring:
         """Leaves out what this model's signals don't depend on."""
         has_softmax = recipe.trainer in ("network", "softmax")
+        attribute = self.attribute and recipe.data.attribute_name(self.attribute)
+        is_category = attribute and recipe.data.attributes[attribute].is_category
         return Scoring(
+            attribute=attribute,
+            attribute_draws=self.attribute_draws if is_category else None,
             epsilon=largest_epsilon if self.epsilon is None else self.epsilon,
             pgd_steps=self.pgd_steps if has_softmax else None,
             head_l2=self.head_l2 if recipe.trainer == "network" else None,

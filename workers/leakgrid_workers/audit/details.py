@@ -1,7 +1,7 @@
 """The arrays behind a cell's metrics, which comparisons, per-example rows and figures are made from."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -38,6 +38,8 @@ class Details:
     """
     roc: Arrays
     """`fpr`, and by attack the mean true-positive rate at each."""
+    images: Arrays = field(default_factory=dict)
+    """The `pixels`, `example_id`, `label` and `fil` of the members that leak most, then of as many that leak least."""
 
     def flatten(self) -> Arrays:
         groups = {
@@ -46,6 +48,7 @@ class Details:
             "shared": {name: sample.shared for name, sample in self.samples.items()},
             "scores": self.scores,
             "roc": self.roc,
+            "images": self.images,
         }
         return {f"{group}.{name}": values for group in groups for name, values in groups[group].items()}
 
@@ -59,4 +62,4 @@ class Details:
             name: Sample(values, bool(groups["paired"][name][0]), groups["shared"][name])
             for name, values in groups["values"].items()
         }
-        return cls(samples, groups["scores"], groups["roc"])
+        return cls(samples, groups["scores"], groups["roc"], groups["images"])

@@ -24,6 +24,10 @@ FLAGS = {
         "FIL is left empty. Raise train.epochs or train.lr."
     ),
     "descent_bias": "The gap differs from the minimiser's by more than its interval. More train.epochs shrink that.",
+    "single_class": "In some repeat all members have one class, so the model has learnt nothing to tell classes by.",
+    "fitted_on_members": (
+        "The preprocessing was fitted on the members. FIL and the attacks treat it as public, but it leaks too."
+    ),
     "shadow_overlap": "The data are too few for a model and its shadow to use disjoint rows.",
     "few_repeats": "Some intervals are empty: they need two independent units, which takes up to 3 repeats.",
     "no_fil_single_row": "Marginal FIL treats the other rows as noise, and at n = 1 there are none.",

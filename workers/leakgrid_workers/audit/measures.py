@@ -12,6 +12,15 @@ from leakgrid_workers.audit.roc import auc, tpr_at
 from leakgrid_workers.signals import Signals
 
 LOW_RATES = {"1pct": 100, "0p1pct": 1000}
+ATTRIBUTE_ATTACKS = ("baseline", "black_box", "white_box")
+
+_MEMBERS_MEANS = {
+    "correct": "train_accuracy",
+    "fil": "fil_mean",
+    "fil_attribute": "fil_attribute_mean",
+    **{f"attribute_{attack}": f"attribute_{attack}_accuracy" for attack in ATTRIBUTE_ATTACKS},
+}
+_OTHERS_MEANS = {"correct": "test_accuracy", "robust_correct": "robust_accuracy", "squared_error": "test_mse"}
 
 
 @dataclass(frozen=True)
@@ -54,21 +63,16 @@ def attack_accuracies(rows: Attacked, attacks: Sequence[str]) -> Arrays:
 
 
 def means(rows: Attacked, attacks: Sequence[str]) -> Arrays:
-    """The metrics that are also measured through training."""
+    """The metrics that are averages over rows, for whichever signals there are."""
     train_loss, test_loss = rows.members["loss"].mean(axis=1), rows.others["loss"].mean(axis=1)
-    return {
-        "train_loss": train_loss,
-        "test_loss": test_loss,
-        "loss_gap": test_loss - train_loss,
-        "train_accuracy": rows.members["correct"].mean(axis=1, dtype=np.float64),
-        "test_accuracy": rows.others["correct"].mean(axis=1, dtype=np.float64),
-        **attack_accuracies(rows, attacks),
-    }
+    values = {"train_loss": train_loss, "test_loss": test_loss, "loss_gap": test_loss - train_loss}
+    for side, averaged in ((rows.members, _MEMBERS_MEANS), (rows.others, _OTHERS_MEANS)):
+        values |= {averaged[name]: side[name].mean(axis=1, dtype=np.float64) for name in averaged if name in side}
+    return values | attack_accuracies(rows, attacks)
 
 
 def measure(rows: Attacked, attacks: Sequence[str], rates: dict[str, int]) -> Arrays:
     values = means(rows, attacks)
-    values["robust_accuracy"] = rows.others["robust_correct"].mean(axis=1, dtype=np.float64)
     summaries: dict[str, Arrays] = {}
     for name, first in distinct_rankings(attacks).items():
         if name == first:
@@ -76,9 +80,19 @@ def measure(rows: Attacked, attacks: Sequence[str], rates: dict[str, int]) -> Ar
             summaries[name] |= {f"tpr_at_{label}": tpr_at(*rows.scores(name), rate) for label, rate in rates.items()}
         values |= {f"mia_{name}_{kind}": summary for kind, summary in summaries[first].items()}
     if "fil" in rows.members:
-        values |= {"fil_mean": rows.members["fil"].mean(axis=1), "fil_max": rows.members["fil"].max(axis=1)}
+        largest = [name for name in ("fil", "fil_attribute") if name in rows.members]
+        values |= {f"{name}_max": rows.members[name].max(axis=1) for name in largest}
         values["fil_attack_correlation"] = rank_correlation(rows.audited["fil"], rows.audited["score_exposure"])
+    if "attribute_decile" in rows.members:
+        values["attribute_white_box_span"] = np.ptp(by_decile(rows.members, "attribute_white_box"), axis=1)
     return values
+
+
+def by_decile(members: Arrays, name: str) -> Array:
+    """The mean of a signal, indexed [repeat, decile]. NaN for a decile with no rows."""
+    chosen = members["attribute_decile"][:, None] == np.arange(1, 11)[:, None]
+    with np.errstate(invalid="ignore"):
+        return (members[name][:, None] * chosen).sum(axis=2) / chosen.sum(axis=2)
 
 
 def rank_correlation(first: Array, second: Array) -> Array:

@@ -1,11 +1,25 @@
-"""The `data` section of a spec."""
+"""The `data` section of a spec: what every kind has, and generated data."""
 
+import math
 from abc import abstractmethod
-from typing import Annotated, ClassVar, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+import numpy as np
+from pydantic import BeforeValidator, Field
 
-from leakgrid_workers.fields import Config, Listed, Number, Whole, one_of
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.fields import Config, Number, Whole, one_of
+
+Split = Annotated[str, BeforeValidator(one_of(["redraw", "fixed"]))]
+FittedOn = Annotated[str, BeforeValidator(one_of(["reserved", "members"]))]
+ReservedRows = Annotated[Whole, Field(ge=2)]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    columns: tuple[int, ...]
+    is_category: bool
 
 
 class DataConfig(Config):
@@ -18,7 +32,7 @@ class DataConfig(Config):
     @property
     @abstractmethod
     def labels(self) -> tuple[int, ...]:
-        """The classes as the data set numbers them, in the order of a model's outputs."""
+        """The classes as the data set numbers them, in the order of a model's outputs. Empty for regression."""
 
     @property
     def num_classes(self) -> int:
@@ -37,6 +51,32 @@ class DataConfig(Config):
     @property
     def fixed_split(self) -> bool:
         return False
+
+    @property
+    def is_pixels(self) -> bool:
+        """Whether models see images, with values in [0, 1]."""
+        return False
+
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        """A table's columns by name."""
+        return {}
+
+    @property
+    def fitted_on(self) -> str | None:
+        """Which rows the preprocessing is fitted on, if there is any: "reserved" or "members"."""
+        return None
+
+    def attribute_name(self, given: str) -> str:
+        """Raises `UnknownName`."""
+        return one_of(self.attributes)(given)
+
+    def movable(self) -> Array:
+        """Which inputs an adversary may move: all but the categories."""
+        mask = np.ones(math.prod(self.input_shape), dtype=bool)
+        for attribute in self.attributes.values():
+            mask[list(attribute.columns)] = not attribute.is_category
+        return mask.reshape(self.input_shape)
 
 
 class Gaussian(DataConfig):
@@ -62,113 +102,3 @@ class Gaussian(DataConfig):
     @property
     def normalisation(self) -> tuple[float, float]:
         return 0.0, (self.mu**2 + self.sigma**2) ** 0.5
-
-
-class Images(DataConfig):
-    """A finite set of images with pixels in [0, 1]."""
-
-    SHAPE: ClassVar[tuple[int, int, int]]
-    CLASSES: ClassVar[int]
-    PEAK: ClassVar[int] = 255
-    USUAL_EPSILON: ClassVar[float]
-    NORMALISATION: ClassVar[tuple[float, float]]
-    MIRRORED: ClassVar[bool] = False
-    """Whether a mirror image keeps its class."""
-
-    classes: Annotated[tuple[Whole, ...], Listed] | None = None
-
-    @field_validator("classes")
-    @classmethod
-    def _known_classes(cls, classes: tuple[int, ...] | None) -> tuple[int, ...] | None:
-        if classes is None:
-            return None
-        if len(set(classes)) < 2 or not set(classes) <= set(range(cls.CLASSES)):
-            raise ValueError(f"must name at least two different classes from 0 to {cls.CLASSES - 1}")
-        return tuple(sorted(set(classes)))
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self.SHAPE
-
-    @property
-    def labels(self) -> tuple[int, ...]:
-        return self.classes or tuple(range(self.CLASSES))
-
-    @property
-    def usual_epsilon(self) -> float:
-        return self.USUAL_EPSILON
-
-    @property
-    def normalisation(self) -> tuple[float, float]:
-        return self.NORMALISATION
-
-
-class Digits(Images):
-    """The 1,797 handwritten digits that ship with scikit-learn."""
-
-    SHAPE = (1, 8, 8)
-    CLASSES = 10
-    PEAK = 16
-    USUAL_EPSILON = 0.1
-    NORMALISATION = (0.3, 0.4)
-
-    kind: Literal["digits"] = "digits"
-
-
-class PublishedImages(Images):
-    """Images that are read from files, and that their publishers split into training and test rows."""
-
-    TORCHVISION_NAME: ClassVar[str]
-    PUBLISHED_ROWS: ClassVar[tuple[int, int]]
-
-    split: Annotated[str, BeforeValidator(one_of(["redraw", "fixed"]))] = "redraw"
-
-    @property
-    def fixed_split(self) -> bool:
-        return self.split == "fixed"
-
-
-class Cifar10(PublishedImages):
-    SHAPE = (3, 32, 32)
-    CLASSES = 10
-    USUAL_EPSILON = 8 / 255
-    NORMALISATION = (0.47, 0.25)
-    MIRRORED = True
-    TORCHVISION_NAME = "CIFAR10"
-    PUBLISHED_ROWS = (50_000, 10_000)
-
-    kind: Literal["cifar10"] = "cifar10"
-
-
-class Cifar100(PublishedImages):
-    """With the fine labels."""
-
-    SHAPE = (3, 32, 32)
-    CLASSES = 100
-    USUAL_EPSILON = 8 / 255
-    NORMALISATION = (0.48, 0.27)
-    MIRRORED = True
-    TORCHVISION_NAME = "CIFAR100"
-    PUBLISHED_ROWS = (50_000, 10_000)
-
-    kind: Literal["cifar100"] = "cifar100"
-
-
-class Mnist(PublishedImages):
-    SHAPE = (1, 28, 28)
-    CLASSES = 10
-    USUAL_EPSILON = 0.1
-    NORMALISATION = (0.13, 0.31)
-    TORCHVISION_NAME = "MNIST"
-    PUBLISHED_ROWS = (60_000, 10_000)
-
-    kind: Literal["mnist"] = "mnist"
-
-
-DATA_KINDS: dict[str, type[DataConfig]] = {
-    "gaussian": Gaussian,
-    "digits": Digits,
-    "mnist": Mnist,
-    "cifar10": Cifar10,
-    "cifar100": Cifar100,
-}

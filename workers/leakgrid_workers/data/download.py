@@ -1,23 +1,59 @@
-"""Making prepared arrays from a publisher's archive. torchvision checks its checksums before it unpickles anything."""
+"""Fetching a published data set, checked against its checksums."""
 
 import contextlib
+import hashlib
 import socket
 import sys
 import tempfile
+import urllib.request
 from collections.abc import Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from leakgrid_workers.data.config import Mnist, PublishedImages
 from leakgrid_workers.data.files import IDX_PARTS, PARTS, layout
-from leakgrid_workers.data.loading import places
+from leakgrid_workers.data.images import Mnist, PublishedImages
+from leakgrid_workers.data.loading import Published, places
+from leakgrid_workers.data.tables import Table
 from leakgrid_workers.errors import InputError
 
+_LARGEST_TABLE = 50_000_000
 
-def download(config: PublishedImages, folders: Sequence[Path]) -> None:
-    """Write the arrays under the last folder, which is the only one written to."""
+
+def download(config: Published, folders: Sequence[Path]) -> None:
+    """Write the files under the last folder, which is the only one written to."""
+    if isinstance(config, Table):
+        _download_table(config, folders)
+    else:
+        _prepare_images(config, folders)
+
+
+def _download_table(config: Table, folders: Sequence[Path]) -> None:
+    contents = {}
+    try:
+        for name, checksum in config.FILES.items():
+            with urllib.request.urlopen(config.ADDRESS + name, timeout=60) as response:
+                contents[name] = response.read(_LARGEST_TABLE)
+            if hashlib.sha256(contents[name]).hexdigest() != checksum:
+                raise OSError(f"{name} doesn't match its checksum")
+    except (OSError, HTTPException) as error:
+        raise InputError(
+            f"{config.kind} is not in {folders[0]}, and its download failed ({error}).\n"
+            f"Put {' and '.join(config.FILES)}, from {config.ADDRESS}, in {folders[0] / config.kind}, "
+            "or name another folder with --data-dir."
+        ) from error
+    (folders[-1] / config.kind).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folders[-1]) as scratch:
+        for name, content in contents.items():
+            Path(scratch, name).write_bytes(content)
+        for name in contents:
+            Path(scratch, name).replace(folders[-1] / config.kind / name)
+
+
+def _prepare_images(config: PublishedImages, folders: Sequence[Path]) -> None:
+    """torchvision checks the publisher's checksums before it unpickles anything."""
     import torchvision
 
     dataset, target = getattr(torchvision.datasets, config.TORCHVISION_NAME), folders[-1] / config.kind

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.data.config import Cifar100, Images, Mnist
+from leakgrid_workers.data.images import Cifar100, Images, Mnist
 from leakgrid_workers.errors import InputError
 
 PARTS = ("train.npz", "test.npz")

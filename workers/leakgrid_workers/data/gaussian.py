@@ -18,6 +18,7 @@ class GaussianSource:
     stream: Stream = Stream.ROWS
     fingerprint: str = "generated"
     description: str = "generated from the seed"
+    reserved: None = None
 
     @property
     def max_n(self) -> int:

@@ -7,26 +7,33 @@ from pathlib import Path
 import numpy as np
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.data.config import DataConfig, Digits, Gaussian, Images, PublishedImages
+from leakgrid_workers.data.config import DataConfig, Gaussian
 from leakgrid_workers.data.files import read_parts
 from leakgrid_workers.data.gaussian import GaussianSource
+from leakgrid_workers.data.images import Digits, Images, PublishedImages
 from leakgrid_workers.data.pool import Pool
 from leakgrid_workers.data.rows import Rows, Source
+from leakgrid_workers.data.table_files import read_table
+from leakgrid_workers.data.tables import Adult, Table
 from leakgrid_workers.errors import InputError
+
+Published = PublishedImages | Table
 
 
 @dataclass(frozen=True)
 class Absent:
     """Stands in for files that are not here yet, so that a spec can be planned from published sizes."""
 
-    config: PublishedImages
+    config: Published
     fingerprint: str = "absent"
     description: str = "absent"
+    reserved: None = None
 
     @property
     def max_n(self) -> int:
-        train, test = (rows * self.config.num_classes // self.config.CLASSES for rows in self.config.PUBLISHED_ROWS)
-        return train if self.config.fixed_split else train + test - 1
+        train, test = self.config.published_rows
+        candidates = train if self.config.fixed_split else train + test
+        return candidates - _reserved_count(self.config, candidates) - (not self.config.fixed_split)
 
     def draw(self, seed: int, n: int, repeat: int) -> Rows:
         raise InputError(f"The {self.config.kind} files have not been downloaded.")
@@ -36,28 +43,51 @@ def open_source(config: DataConfig, folders: Sequence[Path]) -> Source:
     """Open the data from the first folder that has it. Nothing is downloaded."""
     if isinstance(config, Gaussian):
         return GaussianSource(config)
+    assert isinstance(config, Images | Table)
+    if (pool := _find(config, folders)) is None:
+        assert isinstance(config, Published)
+        return Absent(config)
+    count = _reserved_count(config, pool.train_rows or len(pool.labels))
+    return pool.reserving(count) if count else pool
+
+
+def places(config: Published, folders: Sequence[Path]) -> list[Path]:
+    """Where a data set's files are looked for, in order. "raw" is torchvision's layout."""
+    below = [config.kind, *([f"{config.TORCHVISION_NAME}/raw"] if isinstance(config, PublishedImages) else []), "."]
+    return [folder / name for folder in folders for name in below]
+
+
+def _find(config: Images | Table, folders: Sequence[Path]) -> Pool | None:
     if isinstance(config, Digits):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
         return _pool(config, digits.images[..., None].astype(np.uint8), digits.target, None)
-
-    assert isinstance(config, PublishedImages)
+    assert isinstance(config, Published)
     for place in places(config, folders):
-        if parts := read_parts(config, place):
+        if isinstance(config, Table):
+            if pool := read_table(config, place):
+                return pool
+        elif parts := read_parts(config, place):
             (x, y), (test_x, test_y) = parts
             train_rows = len(y) if config.fixed_split else None
             return _pool(config, np.concatenate([x, test_x]), np.concatenate([y, test_y]), train_rows)
-    return Absent(config)
+    return None
 
 
-def places(config: PublishedImages, folders: Sequence[Path]) -> list[Path]:
-    """Where a data set's files are looked for, in order. The second of each three is torchvision's layout."""
-    return [
-        place
-        for folder in folders
-        for place in (folder / config.kind, folder / config.TORCHVISION_NAME / "raw", folder)
-    ]
+def _reserved_count(config: Images | Table, candidates: int) -> int:
+    """By default a tenth of the rows that could be members, up to 2,000."""
+    if config.fitted_on != "reserved":
+        return 0
+    assert isinstance(config, Images | Adult)
+    count = config.reserved_rows or min(candidates // 10, 2000)
+    fewest = config.pca + 1 if isinstance(config, Images) and config.pca else 2
+    if not fewest <= count <= candidates - 2:
+        raise InputError(
+            f"data.reserved_rows must be from {fewest:,} to {candidates - 2:,} for these {config.kind} data, and is "
+            f"{count:,}. It needs more rows than data.pca has components, and must leave some to train on."
+        )
+    return count
 
 
 def _pool(config: Images, images: Array, labels: Array, train_rows: int | None) -> Pool:

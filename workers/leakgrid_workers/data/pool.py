@@ -1,8 +1,9 @@
 """A finite data set, and who trains on which of its rows."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -20,11 +21,12 @@ class Pool:
     peak: int
     train_rows: int | None = None
     """With a fixed split: members come from this many leading rows, and non-members from the rest."""
+    reserved: Array | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.stored.shape, self.peak, self.train_rows)).encode())
-        for array in (self.stored, self.labels, self.ids):
+        for array in (self.stored, self.labels, self.ids, *([] if self.reserved is None else [self.reserved])):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
@@ -32,11 +34,21 @@ class Pool:
     def description(self) -> str:
         train, total = self.train_rows, len(self.labels)
         rows = f"{total:,}" if train is None else f"{train:,} training and {total - train:,} test"
-        return f"{rows} rows, fingerprint {self.fingerprint[:16]}"
+        aside = "" if self.reserved is None else f" and {len(self.reserved):,} reserved"
+        return f"{rows} rows{aside}, fingerprint {self.fingerprint[:16]}"
 
     @property
     def max_n(self) -> int:
         return len(self.labels) - 1 if self.train_rows is None else self.train_rows
+
+    def reserving(self, count: int) -> Self:
+        """Set training rows aside. They are the same rows for every seed and n, so all cells share one transform."""
+        candidates = len(self.labels) if self.train_rows is None else self.train_rows
+        chosen = np.isin(np.arange(len(self.labels)), np.random.default_rng(0).permutation(candidates)[:count])
+        kept = {name: getattr(self, name)[~chosen] for name in ("stored", "labels", "ids")}
+        return replace(
+            self, **kept, train_rows=self.train_rows and self.train_rows - count, reserved=self.stored[chosen]
+        )
 
     def draw(self, seed: int, n: int, repeat: int) -> Rows:
         """Repeats 2k and 2k + 1 read one shuffle from opposite ends, so they share as few rows as can be."""
@@ -52,5 +64,5 @@ class Pool:
         chosen = pair[repeat % 2]
         labels = self.labels[chosen]
         overlap = float(np.isin(pair[0], pair[1]).mean())
-        y = np.searchsorted(self.classes, labels)
+        y = np.searchsorted(self.classes, labels) if len(self.classes) else labels
         return Rows(n, self.stored[chosen], y, labels, self.ids[chosen], self.peak, overlap)

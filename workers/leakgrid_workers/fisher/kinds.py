@@ -19,7 +19,7 @@ def fil_obstacle(recipe: Recipe, scoring: Scoring) -> str | None:
         if recipe.n < 2:
             return "no_fil_single_row"
         return "no_fil_leftover" if recipe.descent and recipe.epsilon > recipe.data.mu else None
-    if recipe.trainer == "binary":
+    if recipe.trainer in ("least_squares", "binary"):
         return None
     fits = recipe.model.feature_count(recipe.data) <= MAX_HESSIAN_SIDE if scoring.kronecker else full_fits(recipe)
     return None if fits else "no_fil_too_large"
@@ -28,3 +28,9 @@ def fil_obstacle(recipe: Recipe, scoring: Scoring) -> str | None:
 def full_fits(recipe: Recipe) -> bool:
     """Whether the unfactored Hessian of the last layer is small enough to invert."""
     return is_tractable(recipe.n, recipe.model.feature_count(recipe.data), recipe.data.num_classes)
+
+
+def whole_fits(recipe: Recipe) -> bool:
+    """The same without the shortcut for few rows, which gives η and nothing else."""
+    features = recipe.model.feature_count(recipe.data)
+    return is_tractable(features, features, recipe.data.num_classes)

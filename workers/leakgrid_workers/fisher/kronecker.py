@@ -11,7 +11,7 @@ from scipy import linalg
 from scipy.special import softmax
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.fisher.softmax import with_constant
+from leakgrid_workers.models.convex import with_constant
 
 _LANCZOS_STEPS = 48
 _CHUNK_ENTRIES = 100_000

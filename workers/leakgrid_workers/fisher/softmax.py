@@ -1,16 +1,19 @@
 """η_i = ‖dW/dz_i‖₂ for a softmax layer on features z, at unit noise.
 
-With r = p − onehot and S = diag(p) − ppᵀ, dvec(W)/dz = −H⁻¹M, where M = r ⊗ I + (I ⊗ z) S W and
-H = Σ S_i ⊗ z_i z_iᵀ + nλI. η² is the top eigenvalue of MᵀH⁻²M.
+With r = p − onehot and S = diag(p) − ppᵀ, dvec(W)/dz = −ωH⁻¹M, where M = r ⊗ I + (I ⊗ z) S W and
+H = Σ ω_i S_i ⊗ z_i z_iᵀ + nλI. (η/ω)² is the top eigenvalue of MᵀH⁻²M.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
 from leakgrid_workers.arrays import Array
+from leakgrid_workers.models.binary import invert
+from leakgrid_workers.models.convex import Problem, Selection, with_constant
 from leakgrid_workers.models.softmax import fit_softmax
 
 MAX_HESSIAN_SIDE = 5_500
@@ -24,10 +27,6 @@ def is_tractable(n: int, features: int, classes: int) -> bool:
     return (classes - 1) * (min(n + classes, features) + 1) <= MAX_HESSIAN_SIDE
 
 
-def with_constant(z: Array) -> Array:
-    return np.column_stack([z, np.ones(len(z))])
-
-
 def head_eta(z: Array, y: Array, classes: int, l2: float, formula: Formula) -> Array:
     """The proxy for a network: scale its features into the unit ball, and refit its last layer."""
     z = z.astype(np.float64)
@@ -39,52 +38,103 @@ def softmax_eta(z: Array, y: Array, weights: Array, l2: float) -> Array:
     """If `weights` has one column more than `z`, that is the intercept, which is not the example's data."""
     (n, d), classes = z.shape, len(weights)
     slopes, intercept = weights[:, :d], weights[:, d:]
-    p = softmax(z @ slopes.T + intercept.sum(axis=1), axis=1)
-    residuals = p - np.eye(classes)[y]
-
     floor = np.zeros(n)
     if n + classes < d:
         # Off the span of the rows and the weights, H is nλI and M is r ⊗ I.
+        residuals = softmax(z @ slopes.T + intercept.sum(axis=1), axis=1) - np.eye(classes)[y]
         basis = linalg.qr(np.vstack([z, slopes]).T, mode="economic")[0]
         z, slopes = z @ basis, slopes @ basis
         floor = linalg.norm(residuals, axis=1) / (n * l2)
-
-    # Shifting all logits alike changes nothing. Dropping that direction also conditions H better.
-    contrasts = linalg.helmert(classes)
-    spread = p[:, :, None] * (np.eye(classes) - p[:, None, :])
-    spread = contrasts @ spread @ contrasts.T
-    rows = with_constant(z) if intercept.size else z
-    squared_inverse = _squared_inverse_hessian(rows, spread, n * l2)
-    squares = _top_eigenvalues(squared_inverse, rows, residuals @ contrasts.T, spread, contrasts @ slopes)
-    return np.maximum(np.sqrt(np.maximum(squares, 0)), floor)
+    problem = Problem.of("softmax", z, y, l2, intercept=bool(intercept.size), classes=classes)
+    return np.maximum(SoftmaxJacobians(problem, np.hstack([slopes, intercept])).eta(problem.features), floor)
 
 
-def _squared_inverse_hessian(rows: Array, spread: Array, ridge: float) -> Array:
-    """H⁻², indexed [class, column, class, column]."""
-    k, columns = spread.shape[1], rows.shape[1]
+class SoftmaxJacobians:
+    """At unit noise, with the methods of `LinearJacobians`. A class label has no derivative, and never counts."""
+
+    def __init__(self, problem: Problem, weights: Array) -> None:
+        classes, self._z, self._omega = len(weights), problem.x, problem.omega
+        p = softmax(self._z @ weights.T, axis=1)
+        # Shifting all logits alike changes nothing. Dropping that direction also conditions H better.
+        self._contrasts = contrasts = linalg.helmert(classes)
+        self._spread = contrasts @ (p[:, :, None] * (np.eye(classes) - p[:, None, :])) @ contrasts.T
+        self._residuals, self._weights = (p - np.eye(classes)[problem.y]) @ contrasts.T, contrasts @ weights
+        matrix = _kronecker_sum(self._omega[:, None, None] * self._spread, self._z)
+        matrix[np.diag_indices_from(matrix)] += len(p) * problem.l2
+        self._inverse = invert(matrix)
+
+    def eta(self, chosen: Selection) -> Array:
+        tops = np.concatenate([np.linalg.eigvalsh(grams)[:, -1] for grams in self._grams(chosen)])
+        return self._omega * np.sqrt(np.maximum(tops, 0))
+
+    def squared_sums(self, chosen: Selection) -> Array:
+        (k, columns), scales = self._weights.shape, chosen.columns**2
+        g, r, z = self._squared_inverse, self._residuals, self._z
+        moved = self._weights * scales
+        # The traces of the terms in `_grams`.
+        totals = np.einsum("ia,ab,ib->i", r, np.einsum("ajbj,j->ab", g, scales), r)
+        mixed = np.einsum("albj,cj->labc", g, moved, optimize=True).reshape(columns, -1)
+        for chunk in self._chunks():
+            s, applied = self._spread[chunk], self._applied(chunk)
+            totals[chunk] += 2 * np.einsum("iabc,ib,iac->i", (z[chunk] @ mixed).reshape(-1, k, k, k), r[chunk], s)
+            totals[chunk] += np.einsum("iabj,ij,iab->i", applied, z[chunk], s @ (moved @ self._weights.T) @ s)
+        return self._omega**2 * totals
+
+    def group_eta(self, chosen: Selection, group: Array) -> float:
+        (k, columns), scales = self._weights.shape, chosen.columns**2
+        omega, z, moved = self._omega[group], self._z[group], self._weights * scales
+        r, s = omega[:, None] * self._residuals[group], omega[:, None, None] * self._spread[group]
+        moments = np.stack([np.tensordot(r[:, a, None, None] * s, z, (0, 0)) for a in range(k)])
+        cross = np.einsum("abcl,cj->ajbl", moments, moved, optimize=True).reshape(k * columns, -1)
+        total = (
+            np.kron(r.T @ r, np.diag(scales)) + cross + cross.T + _kronecker_sum(s @ (moved @ self._weights.T) @ s, z)
+        )
+        return float(np.sqrt(max(linalg.eigvalsh(self._inverse @ total @ self._inverse)[-1], 0.0)))
+
+    def jacobian(self, row: int) -> Array:
+        """A row per weight, class by class, and a column per column of z."""
+        (k, columns), z = self._weights.shape, self._z[row]
+        m = np.kron(self._residuals[row, :, None], np.eye(columns)) + np.kron(
+            self._spread[row] @ self._weights, z[:, None]
+        )
+        return -self._omega[row] * (self._contrasts.T @ (self._inverse @ m).reshape(k, -1)).reshape(-1, columns)
+
+    @cached_property
+    def _squared_inverse(self) -> Array:
+        """G = H⁻², indexed [class, column, class, column]."""
+        return (self._inverse @ self._inverse.T).reshape(self._weights.shape * 2)
+
+    def _applied(self, chunk: slice) -> Array:
+        """G on each row's z, indexed [row, class, class, column]."""
+        k, columns = self._weights.shape
+        return (
+            (self._z[chunk] @ self._squared_inverse.reshape(k, columns, -1)).swapaxes(0, 1).reshape(-1, k, k, columns)
+        )
+
+    def _chunks(self) -> list[slice]:
+        k, columns = self._weights.shape
+        step = max(1, _CHUNK_ENTRIES // (max(columns, k) * max(columns, k * k)))
+        return [slice(start, start + step) for start in range(0, len(self._z), step)]
+
+    def _grams(self, chosen: Selection) -> Iterator[Array]:
+        """MᵀGM on the chosen columns, expanded into four terms so that the work on G is two products per chunk."""
+        kept = np.flatnonzero(chosen.columns)
+        k, d, scales = len(self._weights), len(kept), chosen.columns[kept]
+        by_class_pair = self._squared_inverse.transpose(0, 2, 1, 3)[:, :, kept[:, None], kept].reshape(k * k, d * d)
+        for chunk in self._chunks():
+            r, z, applied = self._residuals[chunk], self._z[chunk], self._applied(chunk)
+            c = self._spread[chunk] @ self._weights[:, kept]
+            gram = ((r[:, :, None] * r[:, None, :]).reshape(len(r), -1) @ by_class_pair).reshape(-1, d, d)
+            mixed = np.einsum("iabj,ib->iaj", applied, r)[..., kept] + np.einsum("iabj,ij->iab", applied, z) @ c / 2
+            cross = c.transpose(0, 2, 1) @ mixed
+            yield (gram + cross + cross.transpose(0, 2, 1)) * np.outer(scales, scales)
+
+
+def _kronecker_sum(by_class: Array, z: Array) -> Array:
+    """Σ A_i ⊗ z_i z_iᵀ, for symmetric A_i."""
+    k, columns = by_class.shape[1], z.shape[1]
     blocks = np.empty((k, columns, k, columns))
     for a in range(k):
         for b in range(a + 1):
-            blocks[a, :, b] = blocks[b, :, a] = (rows.T * spread[:, a, b]) @ rows
-    matrix = blocks.reshape(k * columns, -1)
-    matrix[np.diag_indices_from(matrix)] += ridge
-    inverse = linalg.cho_solve(linalg.cho_factor(matrix), np.eye(len(matrix)))
-    return (inverse @ inverse.T).reshape(blocks.shape)
-
-
-def _top_eigenvalues(g: Array, rows: Array, residuals: Array, spread: Array, slopes: Array) -> Array:
-    """Expand MᵀGM into four terms, so that the work on G is two matrix products per chunk."""
-    (k, d), columns = slopes.shape, rows.shape[1]
-    by_class_pair = g[:, :d, :, :d].transpose(0, 2, 1, 3).reshape(k * k, d * d)
-    by_column = g.transpose(1, 0, 2, 3).reshape(columns, -1)
-    top = np.empty(len(rows))
-    step = max(1, _CHUNK_ENTRIES // (columns * max(columns, k * k)))
-    for start in range(0, len(rows), step):
-        chunk = slice(start, start + step)
-        r, z, c = residuals[chunk], rows[chunk], spread[chunk] @ slopes
-        gram = ((r[:, :, None] * r[:, None, :]).reshape(len(r), -1) @ by_class_pair).reshape(-1, d, d)
-        applied = (z @ by_column).reshape(-1, k, k, columns)
-        mixed = np.einsum("iabj,ib->iaj", applied[..., :d], r) + np.einsum("iabj,ij->iab", applied, z) @ c / 2
-        cross = c.transpose(0, 2, 1) @ mixed
-        top[chunk] = np.linalg.eigvalsh(gram + cross + cross.transpose(0, 2, 1))[:, -1]
-    return top
+            blocks[a, :, b] = blocks[b, :, a] = (z.T * by_class[:, a, b]) @ z
+    return blocks.reshape(k * columns, -1)

@@ -1,6 +1,6 @@
-"""Linear scores solved to optimality: least squares, logistic and ℓ∞-robust logistic regression.
+"""Logistic and ℓ∞-robust logistic regression, solved to optimality.
 
-Each minimises Σ ℓ(w·x_i, y_i) + (nλ/2)‖w‖². FIL differentiates the minimiser, so a solver that stops
+Each minimises Σ ω_i ℓ(w·x_i, y_i) + (nλ/2)‖w‖². FIL differentiates the minimiser, so a solver that stops
 short raises an error rather than return its last point.
 """
 
@@ -20,10 +20,13 @@ def invert(hessian: Array) -> Array:
     scale = np.sqrt(np.diag(hessian))
     if np.all(scale > 0):
         # A unit diagonal keeps columns in very different units from reading as singular.
-        values, vectors = linalg.eigh(hessian / np.outer(scale, scale))
-        if values[0] > 1e-12 * values[-1]:
-            vectors = vectors / scale[:, None]
-            return (vectors / values) @ vectors.T
+        scales = np.outer(scale, scale)
+        factor, failed = linalg.lapack.dpotrf(hessian / scales)
+        if not failed:
+            upper = linalg.lapack.dpotri(factor)[0]
+            # The trace of the inverse is at least 1 over the smallest eigenvalue.
+            if np.trace(upper) < 1e12:
+                return (upper + np.triu(upper, 1).T) / scales
     raise NumericalError(
         "The Hessian is singular: columns are zero or collinear, there are fewer rows than columns, "
         "or the classes are separable. Raise l2, or drop columns."
@@ -31,29 +34,26 @@ def invert(hessian: Array) -> Array:
 
 
 def hessian(x: Array, curvature: Array, l2: float) -> Array:
-    return (x.T * curvature) @ x + len(x) * l2 * np.eye(x.shape[1])
+    rows = x * np.sqrt(curvature)[:, None]  # NumPy halves the work for a matrix times its own transpose
+    return rows.T @ rows + len(x) * l2 * np.eye(x.shape[1])
 
 
-def fit_least_squares(x: Array, y: Array, l2: float) -> Array:
-    return invert(hessian(x, np.ones(len(x)), l2)) @ (x.T @ y)
-
-
-def fit_logistic(x: Array, y: Array, l2: float, radii: Array) -> Array:
+def fit_logistic(x: Array, y: Array, l2: float, radii: Array, omega: Array, start: Array | None = None) -> Array:
     """Fit labels 0 and 1 against an adversary who moves column j by up to `radii[j]`.
 
     The worst-case loss is softplus(−s w·x + radii·|w|). Weights off the support are exactly zero.
     """
     signed = x * (2 * y - 1)[:, None]
     if not radii.any():
-        return _newton(signed, l2, np.zeros(x.shape[1]))
+        return _newton(signed, l2, omega, np.zeros(x.shape[1]) if start is None else start)
 
-    w = _split_sign_estimate(signed, l2, radii)
+    w = _split_sign_estimate(signed, l2, radii, omega) if start is None else start
     signs = np.sign(w)
     for _ in range(_SUPPORT_CHANGES):
         # With the signs fixed, this is plain logistic regression on shifted rows.
         active = (signs != 0) | (radii == 0)
         solved = np.zeros_like(w)
-        solved[active] = _newton((signed - radii * signs)[:, active], l2, w[active])
+        solved[active] = _newton((signed - radii * signs)[:, active], l2, omega, w[active])
         crossed = np.flatnonzero((radii > 0) & active & (solved * signs <= 0))
         if len(crossed):
             # Stop where the first weight reaches zero: the objective falls all the way there.
@@ -63,7 +63,7 @@ def fit_logistic(x: Array, y: Array, l2: float, radii: Array) -> Array:
             w[first] = signs[first] = 0
             continue
         w = solved
-        pull = _pull_off_zero(signed, w, radii)
+        pull = _pull_off_zero(signed, w, radii, omega)
         strongest = np.abs(pull).argmax()
         if abs(pull[strongest]) <= 1 + 1e-9:
             return w
@@ -71,30 +71,30 @@ def fit_logistic(x: Array, y: Array, l2: float, radii: Array) -> Array:
     raise NumericalError("Robust logistic regression found no stable support. Raise l2.")
 
 
-def kkt_slack(x: Array, y: Array, w: Array, radii: Array) -> float:
+def kkt_slack(x: Array, y: Array, w: Array, radii: Array, omega: Array) -> float:
     """How far the zero weights are from turning on, from 0 (about to) to 1. NaN if there are none."""
     if not np.any((w == 0) & (radii > 0)):
         return np.nan
-    return 1 - float(np.abs(_pull_off_zero(x * (2 * y - 1)[:, None], w, radii)).max())
+    return 1 - float(np.abs(_pull_off_zero(x * (2 * y - 1)[:, None], w, radii, omega)).max())
 
 
-def _pull_off_zero(signed: Array, w: Array, radii: Array) -> Array:
+def _pull_off_zero(signed: Array, w: Array, radii: Array, omega: Array) -> Array:
     """The data's pull on each zero weight, over the adversary's. At the optimum it lies in [−1, 1]."""
-    errors = expit(radii @ np.abs(w) - signed @ w)
+    errors = omega * expit(radii @ np.abs(w) - signed @ w)
     resting = (w == 0) & (radii > 0)
     return np.divide(errors @ signed, radii * errors.sum(), out=np.zeros_like(w), where=resting)
 
 
-def _split_sign_estimate(signed: Array, l2: float, radii: Array) -> Array:
+def _split_sign_estimate(signed: Array, l2: float, radii: Array, omega: Array) -> Array:
     """Write w = w⁺ − w⁻ with both parts non-negative, which makes the objective smooth."""
     d = signed.shape[1]
 
     def objective(parts: Array) -> tuple[float, Array]:
         w = parts[:d] - parts[d:]
         losses = radii @ (parts[:d] + parts[d:]) - signed @ w
-        errors = expit(losses) / len(signed)
+        errors = omega * expit(losses) / len(signed)
         smooth, shared = l2 * w - errors @ signed, radii * errors.sum()
-        value = np.logaddexp(0, losses).mean() + l2 * (w @ w) / 2
+        value = (omega * np.logaddexp(0, losses)).mean() + l2 * (w @ w) / 2
         return value, np.concatenate([shared + smooth, shared - smooth])
 
     parts = optimize.minimize(
@@ -108,19 +108,19 @@ def _split_sign_estimate(signed: Array, l2: float, radii: Array) -> Array:
     return parts[:d] - parts[d:]
 
 
-def _newton(signed: Array, l2: float, w: Array) -> Array:
-    """Minimise Σ softplus(−w·a_i) + (nλ/2)‖w‖² over the rows a_i of `signed`."""
+def _newton(signed: Array, l2: float, omega: Array, w: Array) -> Array:
+    """Minimise Σ ω_i softplus(−w·a_i) + (nλ/2)‖w‖² over the rows a_i of `signed`."""
     if not len(w):
         return w
     ridge = len(signed) * l2
 
     def objective(point: Array) -> float:
-        return np.logaddexp(0, -signed @ point).sum() + ridge * (point @ point) / 2
+        return (omega * np.logaddexp(0, -signed @ point)).sum() + ridge * (point @ point) / 2
 
     for _ in range(_NEWTON_STEPS):
         margins = signed @ w
-        gradient = ridge * w - expit(-margins) @ signed
-        step = _solve(hessian(signed, expit(margins) * expit(-margins), l2), gradient)
+        gradient = ridge * w - (omega * expit(-margins)) @ signed
+        step = _solve(hessian(signed, omega * expit(margins) * expit(-margins), l2), gradient)
         value, decrease = objective(w), gradient @ step
         # Judged by the margins: where some rows are separable, the objective settles while w grows for ever.
         if np.abs(signed @ step).max() <= 1e-8:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from leakgrid_workers.data.config import DataConfig, Gaussian, Images
+from leakgrid_workers.data.config import DataConfig, Gaussian
 from leakgrid_workers.fields import Config, Listed, Number, Whole
 
 _Width = Annotated[Whole, Field(ge=1, le=65_536)]
@@ -20,7 +20,7 @@ class ModelConfig(Config):
 
     def objection(self, data: DataConfig) -> str | None:
         """Why this model can't be trained on these data, if it can't."""
-        return None
+        return None if data.labels else "needs classes, and these data have a numeric target"
 
     def feature_count(self, data: DataConfig) -> int:
         """How many inputs the last layer has."""
@@ -43,15 +43,34 @@ class LinearLoss(ModelConfig):
         return None if isinstance(data, Gaussian) else "needs gaussian data"
 
 
-class Logistic(ModelConfig):
-    """Logistic regression for two classes, and softmax regression for more."""
+class Convex(ModelConfig):
+    """A linear model with an L2 penalty."""
 
-    kind: Literal["logistic"] = "logistic"
-    l2: Annotated[Number, Field(gt=0)] = 1e-3
+    l2: float
     intercept: bool = True
 
     def objection(self, data: DataConfig) -> str | None:
         return "takes at most 5,000 features" if self.feature_count(data) > 5_000 else None
+
+
+class LeastSquares(Convex):
+    """Ridge regression. Two classes are the targets −1 and 1."""
+
+    kind: Literal["least_squares"] = "least_squares"
+    l2: Annotated[Number, Field(ge=0)] = 1e-3
+
+    def objection(self, data: DataConfig) -> str | None:
+        return "needs a numeric target or two classes" if data.num_classes > 2 else super().objection(data)
+
+
+class Logistic(Convex):
+    """Logistic regression for two classes, and softmax regression for more."""
+
+    kind: Literal["logistic"] = "logistic"
+    l2: Annotated[Number, Field(gt=0)] = 1e-3
+
+    def objection(self, data: DataConfig) -> str | None:
+        return ModelConfig.objection(self, data) or super().objection(data)
 
 
 class Network(ModelConfig):
@@ -86,7 +105,7 @@ class SmallCnn(Network):
     kind: Literal["small_cnn"] = "small_cnn"
 
     def objection(self, data: DataConfig) -> str | None:
-        return None if isinstance(data, Images) else "needs images"
+        return None if data.is_pixels else "needs images, with no PCA"
 
     def feature_count(self, data: DataConfig) -> int:
         return 72
@@ -104,7 +123,7 @@ class Resnet18(Network):
     kind: Literal["resnet18"] = "resnet18"
 
     def objection(self, data: DataConfig) -> str | None:
-        return None if isinstance(data, Images) else "needs images"
+        return None if data.is_pixels else "needs images, with no PCA"
 
     def feature_count(self, data: DataConfig) -> int:
         return 512
@@ -116,6 +135,7 @@ class Resnet18(Network):
 
 MODEL_KINDS: dict[str, type[ModelConfig]] = {
     "linear_loss": LinearLoss,
+    "least_squares": LeastSquares,
     "logistic": Logistic,
     "mlp": Mlp,
     "small_cnn": SmallCnn,

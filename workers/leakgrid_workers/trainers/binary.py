@@ -2,48 +2,31 @@
 
 import numpy as np
 
-from leakgrid_workers.arrays import Array, Arrays
-from leakgrid_workers.fisher.linear import Eta, at_kink, logistic_eta
-from leakgrid_workers.fisher.softmax import with_constant
-from leakgrid_workers.models.binary import fit_logistic, kkt_slack
-from leakgrid_workers.models.config import Logistic
+from leakgrid_workers.arrays import Arrays
+from leakgrid_workers.models.binary import kkt_slack
 from leakgrid_workers.signals import Scoring, Signals, sign_correct
-from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
+from leakgrid_workers.trainers import convex
+from leakgrid_workers.trainers.common import Findings, Work, classifier_signals
 
-
-def train(work: Work) -> Trained:
-    x, y, features, l2 = _problem(work)
-    n = work.recipe.n
-    return Trained({"w": fit_logistic(x[:n], y[:n], l2, work.recipe.epsilon * features)})
+train = convex.train
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
-    x, y, features, l2 = _problem(work)
-    n, w, radii = work.recipe.n, weights["w"], work.recipe.epsilon * features
-    scores = x @ w
+    (rows,), n = work.rows, work.recipe.n
+    released, fil = convex.release(work, weights, scoring)
+    scores = convex.columns(work) @ released
     logits = np.column_stack([np.zeros_like(scores), scores])
     if scoring is None:
-        return classifier_signals(work.rows[0], logits)
-    worst = (2 * y - 1) * scores - scoring.epsilon * np.abs(w[features]).sum()
-    if at_kink(x[:n], y[:n], w, radii):
-        eta = Eta(np.full(n, np.nan), np.full(n, np.nan))
-    else:
-        eta = logistic_eta(x[:n], y[:n], w, l2, features, radii)
-    diagnostics = {}
-    if radii.any():
-        diagnostics = {
-            "active_features": float(np.count_nonzero(w[features])),
-            "kkt_slack": kkt_slack(x[:n], y[:n], w, radii),
-        }
-    members = {"fil": eta.with_label, "fil_features": eta.features_only, "adversarial_margin": worst[:n]}
-    others = {"robust_correct": sign_correct(worst[n:]), "adversarial_margin": worst[n:]}
-    return classifier_signals(work.rows[0], logits, Findings(members, others, diagnostics))
-
-
-def _problem(work: Work) -> tuple[Array, Array, Array, float]:
-    """The rows, their labels, a mask of the columns other than the intercept, and the penalty."""
-    (rows,), model = work.rows, work.recipe.model
-    assert isinstance(model, Logistic)
-    flat = rows.flat()
-    x = with_constant(flat) if model.intercept else flat
-    return x, rows.y.astype(np.float64), np.arange(x.shape[1]) < flat.shape[1], model.l2
+        return classifier_signals(rows, logits)
+    worst = (2 * convex.targets(work) - 1) * scores - convex.reach(work, released, scoring.epsilon)
+    found = Findings(
+        {"adversarial_margin": worst[:n]}, {"robust_correct": sign_correct(worst[n:]), "adversarial_margin": worst[n:]}
+    )
+    problem, w = convex.problem_of(work, weights), weights["w"]
+    if problem.radii.any():
+        found.diagnostics["active_features"] = float(np.count_nonzero(w * problem.features.columns))
+        found.diagnostics["kkt_slack"] = kkt_slack(problem.x, problem.y, w, problem.radii, problem.omega)
+        # Noise would otherwise hide that the adversary has left nothing to release.
+        if not found.diagnostics["active_features"]:
+            found.diagnostics["collapsed_share"] = float(len(np.unique(rows.y)) > 1)
+    return classifier_signals(rows, logits, fil, found)

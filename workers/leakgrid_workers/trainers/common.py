@@ -7,6 +7,8 @@ import numpy as np
 from leakgrid_workers.arrays import Array, Arrays
 from leakgrid_workers.data.rows import Rows
 from leakgrid_workers.recipe import Recipe
+from leakgrid_workers.release import NO_NOISE, Release
+from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Signals, predictions
 
 
@@ -18,6 +20,14 @@ class Work:
     first: int
     rows: list[Rows]
     device: str = "cpu"
+    release: Release = NO_NOISE
+
+    def noisy(self, weights: Arrays, sigma: float | None) -> Arrays:
+        """A simulated release. The draw is the same at every σ, so that a σ axis traces a smooth curve."""
+        if sigma is None:
+            return weights
+        rng = self.recipe.generator(Stream.RELEASE, self.first)
+        return {name: weights[name] + sigma * rng.standard_normal(weights[name].shape) for name in sorted(weights)}
 
 
 @dataclass(frozen=True)
@@ -38,12 +48,16 @@ class Findings:
 
 def classifier_signals(rows: Rows, logits: Array, *findings: Findings) -> Signals:
     """The signals of one model with cross-entropy loss."""
-    shared = {"example_id": rows.ids, "label": rows.labels, "logits": logits.astype(np.float32)}
-    constant = len(np.unique(logits.argmax(axis=1))) == 1 and len(np.unique(rows.y)) > 1
+    outputs = {"logits": logits.astype(np.float32), **predictions(logits, rows.y)}
+    return model_signals(rows, outputs, logits.argmax(axis=1), *findings)
+
+
+def model_signals(rows: Rows, outputs: Arrays, answers: Array, *findings: Findings) -> Signals:
     members: Arrays = {}
     others: Arrays = {}
+    constant = len(np.unique(answers)) == 1 and len(np.unique(rows.y)) > 1
     models = {"collapsed_share": float(constant), "shadow_overlap": rows.shadow_overlap}
     for each in findings:
         members, others, models = members | each.members, others | each.others, models | each.diagnostics
-    groups = (shared | predictions(logits, rows.y), members, others, models)
+    groups = ({"example_id": rows.ids, "label": rows.labels, **outputs}, members, others, models)
     return Signals.split(rows.n, *({name: np.asarray(group[name])[None] for name in group} for group in groups))

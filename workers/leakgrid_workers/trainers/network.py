@@ -22,20 +22,26 @@ def train(work: Work) -> Trained:
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
-    (rows,), recipe = work.rows, work.recipe
+    (rows,), recipe, sigma = work.rows, work.recipe, work.release.noise_std
     model, data = initial_model(work), Resident(rows, work.device)
-    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    logits = data.logits(model)
+    # BatchNorm's statistics get no noise, which could make a variance negative.
+    noisy = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, sigma)
+    logits = data.logits(_load(model, weights | noisy))
     if scoring is None:
         return classifier_signals(rows, logits)
     attacked, fil = attack(model, data, work, logits, scoring), {}
     if not fil_obstacle(recipe, scoring):
         assert scoring.head_l2 is not None
-        features = data.map(model, lambda x, y: model.features(x), slice(recipe.n))
+        features = data.map(_load(model, weights), lambda x, y: model.features(x), slice(recipe.n))
         formula = kronecker_eta if scoring.kronecker else softmax_eta
-        eta = head_eta(features, rows.y[: recipe.n], recipe.data.num_classes, scoring.head_l2, formula)
+        eta = head_eta(features, rows.y[: recipe.n], recipe.data.num_classes, scoring.head_l2, formula) / (sigma or 1)
         fil = {"fil": eta, "fil_features": eta}
-    return classifier_signals(rows, logits, attacked, Findings(fil))
+    return classifier_signals(rows, logits, attacked, Findings(fil, diagnostics={"noise_std": sigma} if sigma else {}))
+
+
+def _load(model: Classifier, weights: Arrays) -> Classifier:
+    model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return model
 
 
 def initial_model(work: Work) -> Classifier:

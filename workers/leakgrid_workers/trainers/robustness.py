@@ -6,7 +6,6 @@ import numpy as np
 from torch import nn
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.data.config import Images
 from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Scoring, predictions
 from leakgrid_workers.trainers.common import Findings, Work
@@ -25,7 +24,7 @@ def attack(model: nn.Module, data: Resident, work: Work, logits: Array, scoring:
 
     def attacker(epsilon: float) -> Attacker:
         rng = recipe.generator(Stream.AUDIT_ADVERSARY, work.first)
-        return Attacker(adversary, epsilon, isinstance(recipe.data, Images), rng)
+        return Attacker(adversary, epsilon, recipe.data.is_pixels, rng, recipe.data.movable())
 
     def assess(by: Attacker, chosen: slice) -> tuple[Array, Array]:
         """Whether each row is right as it is and throughout the attack, and its lowest φ."""

@@ -5,12 +5,11 @@ import torch
 from torch import nn
 
 from leakgrid_workers.arrays import Array, Arrays
-from leakgrid_workers.fisher.kinds import fil_obstacle
+from leakgrid_workers.fisher.kinds import fil_obstacle, whole_fits
 from leakgrid_workers.fisher.kronecker import kronecker_eta
-from leakgrid_workers.fisher.softmax import softmax_eta, with_constant
-from leakgrid_workers.models.config import Logistic
-from leakgrid_workers.models.softmax import fit_softmax
+from leakgrid_workers.fisher.softmax import softmax_eta
 from leakgrid_workers.signals import Scoring, Signals
+from leakgrid_workers.trainers import convex
 from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
 from leakgrid_workers.trainers.robustness import attack
 from leakgrid_workers.training.loop import fit, training_attacker
@@ -18,46 +17,44 @@ from leakgrid_workers.training.resident import Resident
 
 
 def train(work: Work) -> Trained:
-    (rows,), recipe = work.rows, work.recipe
-    members = slice(recipe.n)
-    w = fit_softmax(_columns(work)[members], rows.y[members], recipe.data.num_classes, _config(work).l2)
-    if recipe.descent is None:
-        return Trained({"w": w})
-    model = _module(work, w)
-    curves = fit(model, Resident(rows, work.device), recipe, work.first)
+    solved = convex.train(work)
+    if work.recipe.descent is None:
+        return solved
+    model = _module(work, solved.weights["w"])
+    curves = fit(model, Resident(work.rows[0], work.device), work.recipe, work.first)
     w = np.column_stack([parameter.detach().cpu().numpy() for parameter in model.parameters()])
     return Trained({"w": w.astype(np.float64)}, curves)
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
-    (rows,), recipe, w = work.rows, work.recipe, weights["w"]
-    logits = _columns(work) @ w.T
+    (rows,), recipe = work.rows, work.recipe
+    data = Resident(rows, work.device)
+    if scoring is None or (recipe.is_solved and not scoring.kronecker and whole_fits(recipe)):
+        released, found = convex.release(work, weights, scoring)
+    else:
+        released, found = _release_with_eta_alone(work, weights["w"], data, scoring)
+    logits = convex.columns(work) @ released.T
     if scoring is None:
         return classifier_signals(rows, logits)
-    model, data, members = _module(work, w), Resident(rows, work.device), slice(recipe.n)
-    attacked, fil = attack(model, data, work, logits, scoring), {}
+    return classifier_signals(rows, logits, attack(_module(work, released), data, work, logits, scoring), found)
+
+
+def _release_with_eta_alone(work: Work, w: Array, data: Resident, scoring: Scoring) -> tuple[Array, Findings]:
+    (rows,), recipe, sigma = work.rows, work.recipe, work.release.noise_std
+    members, found = slice(recipe.n), Findings(diagnostics={"noise_std": sigma} if sigma else {})
     if not fil_obstacle(recipe, scoring):
-        x = rows.flat()[members]
+        x, model = rows.flat()[members], _module(work, w)
         if attacker := training_attacker(recipe, work.first):
             # A proxy: the formula at the examples that the model was trained on, with their shifts held fixed.
             x = data.map(model, lambda x, y: attacker.perturb(model, x, y).flatten(1), members).astype(float)
-        eta = (kronecker_eta if scoring.kronecker else softmax_eta)(x, rows.y[members], w, _config(work).l2)
-        fil = {"fil": eta, "fil_features": eta}
-    return classifier_signals(rows, logits, attacked, Findings(fil))
-
-
-def _config(work: Work) -> Logistic:
-    assert isinstance(work.recipe.model, Logistic)
-    return work.recipe.model
-
-
-def _columns(work: Work) -> Array:
-    flat = work.rows[0].flat()
-    return with_constant(flat) if _config(work).intercept else flat
+        formula = kronecker_eta if scoring.kronecker else softmax_eta
+        eta = formula(x, rows.y[members], w, convex.config(work).l2) / (sigma or 1)
+        found.members.update(fil=eta, fil_features=eta)
+    return work.noisy({"w": w}, sigma)["w"], found
 
 
 def _module(work: Work, w: Array) -> nn.Module:
-    config, d = _config(work), work.recipe.model.feature_count(work.recipe.data)
+    config, d = convex.config(work), work.recipe.model.feature_count(work.recipe.data)
     layer = nn.Linear(d, len(w), bias=config.intercept, device="meta")
     state = {"weight": w[:, :d], "bias": w[:, -1]} if config.intercept else {"weight": w}
     layer.load_state_dict({name: torch.tensor(state[name], dtype=torch.float32) for name in state}, assign=True)

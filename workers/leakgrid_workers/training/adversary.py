@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from leakgrid_workers.arrays import Array
 from leakgrid_workers.training.config import Adversary
 
 
@@ -37,6 +38,8 @@ class Attacker:
     unit_range: bool
     """Whether inputs must stay within [0, 1]."""
     rng: np.random.Generator
+    movable: Array | None = None
+    """Which inputs may move, if not all."""
 
     def perturb(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """The last point of the attack."""
@@ -55,7 +58,10 @@ class Attacker:
 
     def _walk(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The last point, and the logits at each point before it."""
-        low, high = x - self.epsilon, x + self.epsilon
+        reach: Tensor | float = self.epsilon
+        if self.movable is not None and not self.movable.all():
+            reach = self.epsilon * torch.from_numpy(self.movable).to(x.device)
+        low, high = x - reach, x + reach
         if self.unit_range:
             low, high = low.clamp_(min=0), high.clamp_(max=1)
         if self.adversary.random_start:

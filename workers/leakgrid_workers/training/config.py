@@ -32,6 +32,8 @@ class TrainConfig(Config):
     pgd_steps: Annotated[Whole, Field(ge=1, le=10_000)] | None = None
     pgd_step_size: Annotated[Number, Field(gt=0, le=2)] | None = None
     audit_epochs: Annotated[tuple[_Epoch, ...], Listed, Field(max_length=200)] | None = None
+    irfil: Annotated[Whole, Field(ge=0, le=1000)] | None = None
+    irfil_attribute: str | None = None
 
 
 class Descent(Config):

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from leakgrid_workers.arrays import Arrays
-from leakgrid_workers.data.config import Images
+from leakgrid_workers.data.images import Images
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.recipe import Recipe
 from leakgrid_workers.seeding import Stream
@@ -29,7 +29,7 @@ def training_attacker(recipe: Recipe, repeat: int) -> Attacker | None:
     if recipe.adversary is None:
         return None
     rng = recipe.generator(Stream.TRAINING_ADVERSARY, repeat)
-    return Attacker(recipe.adversary, recipe.epsilon, isinstance(recipe.data, Images), rng)
+    return Attacker(recipe.adversary, recipe.epsilon, recipe.data.is_pixels, rng, recipe.data.movable())
 
 
 def fit(model: nn.Module, data: Resident, recipe: Recipe, repeat: int) -> Arrays:

@@ -1,0 +1,142 @@
+"""The checks that involve more than one section of a spec."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from leakgrid.spec.document import Document, KeyPath, choose_from
+from leakgrid_workers.data.config import DataConfig, Gaussian
+from leakgrid_workers.data.images import Digits, Images
+from leakgrid_workers.data.rows import Source
+from leakgrid_workers.fields import UnknownName
+from leakgrid_workers.fisher.kinds import whole_fits
+from leakgrid_workers.models.config import MODEL_KINDS, ModelConfig, Resnet18
+from leakgrid_workers.recipe import methods_for, resolve
+from leakgrid_workers.training.config import TrainConfig
+
+MAX_ROWS_PER_CELL = 20_000_000
+"""The limit on repeats × n: a cell's signals are audited in memory."""
+MAX_REFERENCE_ROWS = 50_000_000
+
+
+def check_together(
+    document: Document,
+    sections: dict[str, list[tuple[dict[str, Any], Any]]],
+    sizes: tuple[int, ...],
+    radii: tuple[float, ...],
+    methods: tuple[str, ...],
+    open_source: Callable[[DataConfig], Source],
+) -> None:
+    """On whichever sections are valid."""
+    configs = {section: [config for _, config in points] for section, points in sections.items()}
+
+    def where(section: str, key: str) -> KeyPath:
+        name = f"{section}.{key}".lstrip(".")
+        return ("grid", name) if name in (document.values.get("grid") or {}) else tuple(name.split("."))
+
+    if any(data.is_pixels for data in configs["data"]):
+        for index, epsilon in enumerate(radii):
+            _check_radius(document, ("grid", "epsilon", index), epsilon)
+        for audit in configs["audit"]:
+            _check_radius(document, where("audit", "epsilon"), audit.epsilon or 0)
+
+    for checked, data in enumerate(configs["data"]):
+        if document.problems and checked >= 3:
+            return  # opening data takes time, and the user has enough to go on
+        limit = open_source(data).max_n
+        for index in [index for index, n in enumerate(sizes) if n > limit][:3]:
+            why = "n × d is limited" if isinstance(data, Gaussian) else "some rows must be left as non-members"
+            why = "that is the size of the training split" if data.fixed_split else why
+            message = f"{sizes[index]:,} is beyond the {data.kind} data. Allowed: 1 to {limit:,} ({why})."
+            document.report(("grid", "n", index), message)
+        if (
+            isinstance(data, Images)
+            and data.fitted_on == "members"
+            and min(sizes, default=0) in range(1, (data.pca or 0) + 1)
+        ):
+            document.report(where("data", "pca"), f"needs more members than components, but n is {min(sizes):,}.")
+        for model in configs["model"]:
+            _check_model(document, where("model", "kind"), data, model, methods, bool(radii))
+            smallest = min([*sizes, *(each.batch_size - 1 for each in configs["train"] if each.batch_size)], default=2)
+            if isinstance(model, Resnet18) and isinstance(data, Digits) and smallest < 2:
+                message = "resnet18 shrinks digits to one pixel, so BatchNorm needs n from 2 and a batch_size from 3."
+                document.report(where("model", "kind"), message)
+            for section, key, message in dict.fromkeys(_fil_problems(data, model, configs, _is_robust(methods, radii))):
+                document.report(where(section, key), message)
+
+    default = max((model.DEFAULT_REPEATS for model in configs["model"]), default=1)
+    repeats = max((sampling.repeats or default for sampling in configs[""]), default=1)
+    if not document.problems and repeats * max(sizes) > MAX_ROWS_PER_CELL:
+        message = f"repeats × n may be at most {MAX_ROWS_PER_CELL:,}, not {repeats:,} × {max(sizes):,}."
+        document.report(where("", "repeats"), message)
+    references = max((audit.references_used for audit in configs["audit"]), default=0)
+    if not document.problems and references * repeats * max(sizes) > MAX_REFERENCE_ROWS:
+        given = f"{references:,} × {repeats:,} × {max(sizes):,}"
+        message = f"references × repeats × n may be at most {MAX_REFERENCE_ROWS:,}, not {given}."
+        document.report(where("audit", "references"), message)
+
+
+def _check_radius(document: Document, path: KeyPath, epsilon: float) -> None:
+    if epsilon >= 1:
+        document.report(
+            path,
+            f"{epsilon:g} would let the adversary rewrite every pixel, since pixels run from 0 to 1. "
+            f"Did you mean {epsilon:g}/255? Allowed: at least 0 and below 1.",
+        )
+
+
+def _check_model(
+    document: Document, path: KeyPath, data: DataConfig, model: ModelConfig, methods: tuple[str, ...], has_radii: bool
+) -> None:
+    if objection := model.objection(data):
+        fitting = [kind for kind, cls in MODEL_KINDS.items() if not cls(kind=kind).objection(data)]
+        document.report(path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}.")
+        return
+    allowed = methods_for(data, model)
+    if has_radii and not methods and "pgd" not in allowed:
+        document.report(
+            ("grid", "epsilon"), f"{model.kind} has no adversarial training. For the attack, set audit.epsilon."
+        )
+    for index, method in enumerate(methods):
+        if method not in allowed:
+            document.report(
+                ("grid", "method", index),
+                f"{model.kind} on {data.kind} has no method {method!r}. Allowed: {', '.join(allowed)}.",
+            )
+
+
+def _is_robust(methods: tuple[str, ...], radii: tuple[float, ...]) -> bool:
+    """Whether any cell trains against an adversary."""
+    return bool(set(methods) - {"standard"} if methods else radii) and (any(radii) or not radii)
+
+
+def _fil_problems(
+    data: DataConfig, model: ModelConfig, configs: dict[str, list[Any]], robust: bool
+) -> Iterator[tuple[str, str, str]]:
+    """A privacy setting that would do nothing is refused, so that nobody believes it is in force."""
+    if model.objection(data):
+        return
+    recipe = resolve(
+        data, model, TrainConfig(), seed=0, n=2, epsilon=float(robust), method="pgd" if robust else "standard"
+    )
+    factored = recipe.trainer == "softmax" and (
+        not whole_fits(recipe) or any(audit.head_hessian == "kronecker" for audit in configs["audit"])
+    )
+    for section, key in (("train", "irfil"), ("release", "target_eta"), ("audit", "attribute")):
+        if any(getattr(config, key) for config in configs[section]) and (factored or not recipe.is_solved):
+            yield (
+                section,
+                key,
+                (
+                    "needs exact FIL: least_squares, two-class logistic, or standard softmax regression with "
+                    "(classes − 1) × (features + 1) of at most 5,500 and the full Hessian."
+                ),
+            )
+    if recipe.trainer == "linear_loss" and any(release.noise_std for release in configs["release"]):
+        yield "release", "noise_std", "doesn't apply to linear_loss, whose theory and FIL are of the noiseless weights."
+    for section, key in (("train", "irfil_attribute"), ("audit", "attribute")):
+        for name in {getattr(config, key) for config in configs[section]} - {None}:
+            try:
+                data.attribute_name(name)
+            except UnknownName as error:
+                choices = choose_from(name, error.allowed) if error.allowed else f" {data.kind} has no named columns."
+                yield section, key, f"{error}.{choices}"

@@ -1,0 +1,42 @@
+"""Transforms that are fitted to rows: PCA for images, and standardised numbers for tables."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.config import DataConfig
+from leakgrid_workers.data.images import Images
+from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.errors import NumericalError
+
+
+def preprocess(config: DataConfig, rows: Rows, reserved: Array | None) -> Rows:
+    """Fitted on the `reserved` rows if there are any, and else on the members."""
+    if not config.fitted_on:
+        return rows
+    x = rows.flat()
+    sample = x[: rows.n] if reserved is None else reserved.reshape(len(reserved), -1) / rows.peak
+    if isinstance(config, Images):
+        assert config.pca is not None
+        # In the unit ball first, as Hannun et al. do, so that η means the same at any brightness.
+        units, centre = np.full(config.pca, linalg.norm(sample, axis=1).max()), sample.mean(axis=0)
+        x = (x - centre) @ _components(sample - centre, config.pca)
+    else:
+        numbers, spread = config.movable(), sample.std(axis=0)
+        units = np.where(numbers & (spread > 0), spread, 1.0)
+        x = x - numbers * sample.mean(axis=0)
+    return replace(rows, stored=x / units, peak=1, units=units)
+
+
+def _components(centred: Array, count: int) -> Array:
+    """The leading principal axes as columns, from whichever Gram matrix is the smaller."""
+    wide = len(centred) < centred.shape[1]
+    gram = centred @ centred.T if wide else centred.T @ centred
+    values, vectors = linalg.eigh(gram, subset_by_index=[max(len(gram) - count, 0), len(gram) - 1])
+    if len(values) < count or not values[0] > 1e-12 * values[-1]:
+        raise NumericalError(f"The rows that PCA is fitted on span fewer than {count} dimensions. Lower data.pca.")
+    axes = (centred.T @ vectors / np.sqrt(values) if wide else vectors)[:, ::-1]
+    # An eigenvector's sign is arbitrary, and stored weights must still fit after LAPACK changes its mind.
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
