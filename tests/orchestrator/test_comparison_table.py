@@ -119,6 +119,13 @@ def test_the_correction_leaves_out_what_cannot_be_measured_and_counts_a_shared_m
     assert table["p_holm"].equals(table["p_value"])
 
 
+def test_a_leak_through_what_descent_left_behind_says_so(tmp_path):
+    grid = {"n": 5, "epsilon": [0.5, 4], "method": ["standard", "pgd"]}
+    sweep = run_in_process(SPEC | {"data": "gaussian", "model": "linear_loss", "grid": grid, "repeats": 100}, tmp_path)
+    found = [verdicts.qualified(row) for row in sweep.comparison().to_dict("records")]
+    assert found == ["leaks more", "leaks more (leftover weights)"]
+
+
 def test_an_unknown_metric_is_refused_and_a_sweep_without_standard_has_nothing_to_compare(tmp_path, capsys):
     sweep = sweep_of(tmp_path, {"pgd": shifted(0.1)})
     print_comparison(sweep.comparison())

@@ -27,6 +27,8 @@ COMPARISON_FLAGS = {
         f"standard_{flag}": f"The standard model, which it is compared with, is {flag}."
         for flag in ("collapsed", "underfitted")
     },
+    "not_converged": "Descent stopped far from the minimiser, so this is not the model that the theory describes.",
+    "leftover_weights": "With ε above μ most of the minimiser is zero. What descent leaves there leaks, however tiny.",
     "below_chance": "One side scores under 0.5, which is also a leak, so the sign of the difference is no verdict.",
     "attacks_disagree": "Another attack or metric gives the opposite verdict here. `compare --metric all` lists them.",
     "few_repeats": "There are too few repeats for an interval.",
@@ -96,6 +98,8 @@ def _row(cell: CellRecord, standard: CellRecord, metric: str, details: list[Deta
         return row | {"flags": "unfinished"}
     flags = [flag for flag in WEAKNESSES if flag in cell.audit["flags"]]
     flags += [f"standard_{flag}" for flag in WEAKNESSES if flag in standard.audit["flags"]]
+    flags += ["not_converged"] * any("not_converged" in audit["flags"] for audit in (cell.audit, standard.audit))
+    flags += ["leftover_weights"] * ("no_fil_leftover" in cell.audit["flags"])
     if metric not in own.samples:
         return row | {"flags": "not_measured"}
 

@@ -18,6 +18,8 @@ _CAVEATS = {
     "catastrophic_overfitting": "catastrophically overfitted",
     "standard_collapsed": "standard collapsed",
     "standard_underfitted": "standard underfitted",
+    "not_converged": "not converged",
+    "leftover_weights": "leftover weights",
     "below_chance": "below chance",
     "attacks_disagree": "attacks disagree",
     "few_repeats": "too few repeats",
