@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most of the time goes in starting processes, which uses one core. A file's tests share its fixtures.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint install
 
@@ -7,10 +9,10 @@ demo: install
 	@$(BIN)/leakgrid demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow --dist load
 
 lint: install
 	$(BIN)/ruff check .

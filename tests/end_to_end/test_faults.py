@@ -7,6 +7,7 @@ import sqlite3
 from pathlib import Path
 
 import psutil
+import pytest
 
 from helpers import wait_for
 
@@ -91,6 +92,7 @@ def test_ctrl_c_a_killed_command_and_a_killed_worker_lose_nothing(project):
     assert [run.info.status for run in project.runs("faults", "sweep")] == ["FINISHED"]
 
 
+@pytest.mark.slow
 def test_an_mlflow_outage_stops_no_training_and_is_caught_up(project):
     project.write(SPEC | {"grid": {"n": [2, 3]}})
     port = free_port()

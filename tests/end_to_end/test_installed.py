@@ -43,6 +43,7 @@ def install(folder, origin):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_runs_beside_a_users_own_modules(project, tmp_path_factory, origin):
     python = install(tmp_path_factory.mktemp(origin), origin)
     for name in ("workers", "theory", "dashboards", "ray", "random"):

@@ -157,6 +157,7 @@ def test_a_larger_grid_trains_only_what_is_new_and_a_new_radius_only_rescores(sw
     assert (len(copy.runs("digits", "sweep")), len(copy.runs("digits", "cell"))) == (2, 15)
 
 
+@pytest.mark.slow
 def test_one_worker_from_python_gives_the_numbers_of_two(swept, project):
     script = f"""
 import sys, leakgrid
