@@ -58,6 +58,7 @@ def test_a_failed_cell_is_reported_and_the_others_finish(project):
     assert project.runs("faults", "sweep")[0].info.status == "FAILED"
 
 
+@pytest.mark.slow
 def test_ctrl_c_a_killed_command_and_a_killed_worker_lose_nothing(project):
     project.write(SPEC)
     running = project.start("run", "spec.yaml")

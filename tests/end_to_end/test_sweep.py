@@ -112,6 +112,7 @@ def test_the_comparison_is_in_the_terminal_and_on_the_parent_run(swept, tmp_path
     assert swept.results("digits", "--most-exposed", "10").equals(pd.read_csv(artifacts(parent) / "most_exposed.csv"))
 
 
+@pytest.mark.slow
 def test_new_attacks_train_only_their_references(swept, copy):
     more = ["--set", "audit={references: 4, attacks: [malt_mean, adversarial_loss, lira, rmia]}"]
     done = copy.call("run", "spec.yaml", *more)
@@ -147,6 +148,7 @@ def test_a_new_learning_rate_reuses_nothing(swept):
     assert swept.plan("--set", "train.lr=0.04")["cached_models"] == 0
 
 
+@pytest.mark.slow
 def test_a_larger_grid_trains_only_what_is_new_and_a_new_radius_only_rescores(swept, copy):
     done = copy.call("run", "spec.yaml", "--set", "grid.n=[30, 12]", "--set", "grid.audit.epsilon=[0.1, 0]")
     assert "trained 12 models and reused 12" in done.stderr
