@@ -41,6 +41,10 @@ def figure_specs(contents: Contents) -> Specs:
     ):
         if len(curves):
             figures[name] = draw(contents)
+    return as_specs(figures)
+
+
+def as_specs(figures: dict[str, Any]) -> Specs:
     with alt.data_transformers.enable("default", max_rows=None):
         return {name: figure.to_dict(validate=False) for name, figure in figures.items()}
 
@@ -53,3 +57,8 @@ def export(figures: Specs) -> dict[str, bytes]:
         files[f"figures/{name}.png"] = vl_convert.svg_to_png(svg, scale=2)
         files[f"figures/{name}.pdf"] = vl_convert.svg_to_pdf(svg)
     return files
+
+
+def vega_library() -> str:
+    """A script that defines `vegaEmbed`, for pages that may load nothing from the network."""
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", vl_version=VEGA_LITE)

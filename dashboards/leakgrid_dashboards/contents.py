@@ -31,6 +31,8 @@ class Contents:
     comparison_notes: list[str]
     flags: dict[str, str]
     theory: pd.DataFrame
+    residuals: pd.DataFrame
+    theory_verdict: str
     history: pd.DataFrame
     roc: pd.DataFrame
     fil: pd.DataFrame

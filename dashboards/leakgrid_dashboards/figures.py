@@ -6,15 +6,10 @@ from dataclasses import dataclass
 import altair as alt
 import pandas as pd
 
-from leakgrid_dashboards.contents import matching, split
+from leakgrid_dashboards.contents import split
 from leakgrid_dashboards.labels import fil_remarks, metric_title, radius
-from leakgrid_dashboards.panels import BARS, STYLES, arrange, baseline, hollow_note, measured, size_axis
-
-_CURVES = {
-    "standard": ("standard", STYLES["standard"][0], [2, 2]),
-    "robust_exact": ("robust minimiser", STYLES["pgd"][0], [1, 0]),
-    "hayes": ("Hayes's Eq. 17", STYLES["hayes"][0], [7, 3]),
-}
+from leakgrid_dashboards.panels import BARS, arrange, baseline, hollow_note, measured, size_axis
+from leakgrid_dashboards.theory_figures import curves_figure, overlay_figure
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,10 @@ def sweep_figures(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFra
     figures = {name: metric_figure(results, axes, name, _METRICS[name]) for name in present}
     predicted = results.dropna(subset=["theory_loss_gap", "loss_gap"])
     if len(predicted) and len(curves):
-        figures["theory_overlay"] = theory_figure(predicted, axes, curves)
+        figures["theory_curves"] = curves_figure(curves, "loss_gap", axes)
+        for metric in curves["metric"].unique():
+            name = "theory_overlay" if metric == "loss_gap" else f"theory_{metric}"
+            figures[name] = overlay_figure(predicted, axes, curves, metric)
     return figures
 
 
@@ -89,32 +87,3 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, metric:
     if name.startswith("fil") and "fil_hessian" in results and results["fil_hessian"].nunique() > 1:
         subtitle.append("Lines break where the full Hessian gives way to the factored one, whose scale differs.")
     return arrange(charts, total, metric.title, subtitle)
-
-
-def theory_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame) -> alt.ConcatChart:
-    x, methods = size_axis(list(results["n"])), list(results["method"].unique())
-    y = alt.Y("value:Q", title="loss gap r(n, ε)", scale=alt.Scale(padding=10, nice=False))
-    drawn = list(_CURVES) if results["epsilon"].any() else ["standard"]
-    labels, colours, dashes = zip(*(_CURVES[name] for name in drawn), strict=True)
-    panels, total = split(results, axes)
-    charts = []
-    for panel in panels:
-        lines = matching(curves, panel.where).melt("n", drawn, var_name="curve")
-        lines["curve"] = lines["curve"].map(lambda name: _CURVES[name][0])
-        theory = (
-            alt.Chart(lines)
-            .mark_line(strokeWidth=1.5)
-            .encode(
-                x=x,
-                y=y,
-                stroke=alt.Stroke("curve:N", title="theory", scale=alt.Scale(domain=labels, range=colours)),
-                strokeDash=alt.StrokeDash("curve:N", title="theory", scale=alt.Scale(domain=labels, range=dashes)),
-            )
-        )
-        points = measured(panel, "loss_gap", y, x, methods, joined=False)
-        charts.append(alt.layer(theory, *points, title=alt.Title(panel.title or "", fontSize=12)))
-    subtitle = [
-        f"{BARS} Many are shorter than their points.",
-        "Adversarial training converges to the robust minimiser. Only the hayes method follows Eq. 17.",
-    ]
-    return arrange(charts, total, "Loss gap on Gaussian data: theory and measurement", subtitle)

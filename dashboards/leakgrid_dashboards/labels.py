@@ -47,6 +47,12 @@ def setting_label(row: dict[Any, Any], axes: Sequence[str]) -> list[str]:
     return [f"{'ε' if axis == 'epsilon' else axis} = {axis_value(axis, row[axis])}" for axis in axes]
 
 
+def model_label(model: dict[str, Any]) -> str:
+    """Of the Gaussian model."""
+    noise = f", label noise {model['label_noise']:g}" if model["label_noise"] else ""
+    return f"d = {model['d']:,}, μ = {model['mu']:g}, σ = {model['sigma']:g}, γ = {model['gamma']:g}{noise}"
+
+
 def describe_rows(rows: pd.DataFrame, axes: Sequence[str], among: pd.DataFrame | None = None) -> list[str]:
     """Each row by the axes that vary, in `rows` or `among` others. If none does, by the first."""
     varying = [axis for axis in axes if (rows if among is None else among)[axis].nunique(dropna=False) > 1]

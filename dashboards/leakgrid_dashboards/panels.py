@@ -95,7 +95,10 @@ def size_axis(sizes: Sequence[int]) -> alt.X:
 
 
 def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[str], joined: bool) -> list[alt.Chart]:
-    """Points with their intervals. `joined` ones have a line, and are hollow where the model is weak."""
+    """Points with their intervals. `joined` ones have a line, and are hollow where the model is weak.
+
+    A column `hollow` overrides that.
+    """
     rows = panel.rows.dropna(subset=[metric])
     data = pd.DataFrame(
         {
@@ -107,7 +110,7 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Sequence[st
             "value": rows[metric],
             "low": rows[f"{metric}_low"],
             "high": rows[f"{metric}_high"],
-            "weak": is_weak(rows) & joined,
+            "weak": rows.get("hollow", is_weak(rows) & joined),
             "remark": rows["remark" if "remark" in rows else "flags"].fillna(""),
         }
     )

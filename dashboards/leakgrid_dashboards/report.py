@@ -5,9 +5,8 @@ from typing import Any
 
 import jinja2
 import pandas as pd
-import vl_convert
 
-from leakgrid_dashboards.catalogue import VEGA_LITE, Specs
+from leakgrid_dashboards.catalogue import Specs, vega_library
 from leakgrid_dashboards.contents import Contents
 from leakgrid_dashboards.labels import axis_value, difference_text, fil_remarks, metric_title, p_text
 
@@ -16,7 +15,6 @@ _CELL_COLUMNS = [
     *("train_accuracy", "test_accuracy", "robust_accuracy", "test_mse", "loss_gap", "membership_accuracy"),
     *("membership_auc", "fil_max", "attribute_black_box_accuracy", "attribute_white_box_accuracy"),
 ]
-_EXPOSE = "window.vegaEmbed = vegaEmbed;"
 
 
 @dataclass(frozen=True)
@@ -42,11 +40,12 @@ def render(contents: Contents, figures: Specs) -> str:
         others=_other_metrics(contents, axes),
         cells=_cells(results, axes),
         exposed=_exposed(contents, axes),
+        departures=_departures(contents.residuals, axes),
         uncalibrated=len(contents.exposed) and (contents.exposed["attack"] == "malt_median").any(),
         fil_remarks=fil_remarks(results.to_dict("records")),
         flags={flag: contents.flags[flag] for flag in raised},
         # A closing tag inside one of the library's strings would end the script.
-        library=vl_convert.javascript_bundle(_EXPOSE, vl_version=VEGA_LITE).replace("</script", "<\\/script"),
+        library=vega_library().replace("</script", "<\\/script"),
     )
 
 
@@ -104,6 +103,21 @@ def _cells(results: pd.DataFrame, axes: list[str]) -> _Table:
         remarks = [row["flags"]] if row["status"] == "finished" else [row["status"], row["error"]]
         rows.append(shown | {"flags": ": ".join(remark for remark in remarks if not pd.isna(remark))})
     return _Table(rows, len(results), "results.csv")
+
+
+def _departures(residuals: pd.DataFrame, axes: list[str]) -> _Table:
+    differing = residuals[residuals["verdict"] == "differs"]
+    rows = [
+        {
+            **_place(row, axes),
+            "metric": metric_title(row["metric"]),
+            "measured": _number(row["value"], "z.4g"),
+            "predicted": _number(row["prediction"], "z.4g"),
+            "standard errors apart": _number(row["residual"], "+.1f"),
+        }
+        for row in _head(differing)
+    ]
+    return _Table(rows, len(differing), "theory.csv")
 
 
 def _exposed(contents: Contents, axes: list[str]) -> _Table:

@@ -53,8 +53,8 @@ def facts(cell: Cell) -> dict[str, Any]:
     # The curves are theorems about this one model, and predict nothing about any other.
     if isinstance(data, Gaussian) and isinstance(model, LinearLoss):
         point = (cell.recipe.n, cell.recipe.epsilon, data.d, data.mu, data.sigma, model.gamma)
-        known["theory_loss_gap"] = float(loss_gap(*point, estimator="robust_exact"))
-        known["theory_loss_gap_hayes"] = float(loss_gap(*point, estimator="hayes"))
+        known["theory_loss_gap"] = float(loss_gap(*point, "robust_exact", label_noise=data.label_noise))
+        known["theory_loss_gap_hayes"] = float(loss_gap(*point, "hayes", label_noise=data.label_noise))
     return known
 
 

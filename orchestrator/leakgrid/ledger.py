@@ -61,7 +61,7 @@ class CellRecord:
     audit: dict[str, Any] | None
     """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys.
 
-    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`.
+    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`. Some have `theory`.
     """
     audited_at: float | None
 
@@ -141,6 +141,10 @@ class Ledger:
         query = "SELECT name, spec, versions, state FROM sweeps WHERE id = ?"
         name, spec, versions, state = self._db.execute(query, (sweep_id,)).fetchone()
         return SweepRecord(sweep_id, name, json.loads(spec), json.loads(versions), state)
+
+    def sweeps(self) -> list[SweepRecord]:
+        """The latest first."""
+        return [self.sweep(each) for (each,) in self._db.execute("SELECT id FROM sweeps ORDER BY last_run DESC")]
 
     def latest_sweeps(self) -> dict[str, str]:
         """For each name, the id of the sweep that ran last."""

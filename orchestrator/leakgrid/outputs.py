@@ -10,7 +10,7 @@ import yaml
 
 from leakgrid.folders import write_beside_others, write_own
 from leakgrid.ledger import CellRecord, Ledger
-from leakgrid.tables import curves, verdicts
+from leakgrid.tables import curves, theory, verdicts
 from leakgrid.tables.cells import attacks_of, lack_details, results_table
 from leakgrid.tables.comparison import DEFAULT_METRIC, WITHOUT_VERDICT, comparison_table, known_metric
 from leakgrid.tables.examples import exposed_table
@@ -71,6 +71,8 @@ def _texts(contents: Contents) -> Iterator[tuple[str, str]]:
         yield "comparison.csv", contents.comparison.drop(columns="remark").to_csv(index=False)
     if contents.sentences:
         yield "verdicts.md", verdicts.markdown(contents.leading, contents.metric)
+    if len(contents.residuals):
+        yield "theory.csv", contents.residuals.to_csv(index=False)
     if len(contents.deciles):
         yield "deciles.csv", contents.deciles.to_csv(index=False)
     if len(contents.exposed):
@@ -87,6 +89,7 @@ def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: st
     comparison["remark"] = pd.array([verdicts.qualified(row) for row in comparison.to_dict("records")], "string")
     leading = comparison[comparison["metric"] == metric]
     drawn = [cells[position] for position in drawn_cells(results, axes)]
+    residuals, theory_verdict = theory.residual_table(cells)
     return Contents(
         name=sweep.name,
         id=sweep.id,
@@ -104,7 +107,9 @@ def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: st
             else [outdated(sweep.name) if old else verdicts.NOTHING]
         ),
         flags=FLAGS,
-        theory=curves.theory_curves(cells),
+        theory=theory.sweep_curves(cells, results, axes),
+        residuals=residuals,
+        theory_verdict=theory_verdict,
         history=curves.history_table(drawn),
         roc=curves.roc_table(ledger, drawn),
         fil=curves.fil_quantiles(ledger, drawn),

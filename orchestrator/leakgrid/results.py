@@ -14,6 +14,7 @@ from leakgrid.spec.document import nearest
 from leakgrid.tables.cells import lack_details, results_table
 from leakgrid.tables.comparison import DEFAULT_METRIC, comparison_table, known_metric
 from leakgrid.tables.examples import examples_table, exposed_table
+from leakgrid.tables.theory import residual_table
 from leakgrid_workers.errors import InputError
 
 
@@ -49,6 +50,15 @@ class Sweep:
             raise InputError(f"top must be a whole number from 1, not {top!r}.")
         with open_ledger(self._home) as ledger:
             return exposed_table(ledger, self._with_details(list(ledger.cells(self.id))), top)
+
+    def theory(self) -> pd.DataFrame:
+        """A row per `linear_loss` cell and predicted metric, with a verdict. `attrs["summary"]` judges them all."""
+        with open_ledger(self._home) as ledger:
+            table, summary = residual_table(list(ledger.cells(self.id)))
+        if table.empty:
+            raise InputError(f"{self.name} has no finished linear_loss cell, and the theory is of that model alone.")
+        table.attrs["summary"] = summary
+        return table
 
     def report(self, output: PathLike | None = None, metric: str = DEFAULT_METRIC) -> Path:
         """Write the HTML report, and return its path. A folder also gets the tables and figures."""

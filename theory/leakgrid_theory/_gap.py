@@ -1,33 +1,45 @@
-"""The expected gap between test and training loss, r(n, ε)."""
+"""The gap between test and training loss: its mean r(n, ε), and its spread between models."""
+
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-ESTIMATORS = ("robust_exact", "hayes")
+from leakgrid_theory._arguments import Array, coordinates, flip_rate, not_negative, positive, sizes
+from leakgrid_theory._flips import average
+from leakgrid_theory._zones import across_zones, density, edges, mass, zone_masses, zone_values
 
 
 def loss_gap(
     n: ArrayLike,
     epsilon: ArrayLike,
-    d: ArrayLike = 100,
+    d: ArrayLike | None = 100,
     mu: ArrayLike = 1.0,
     sigma: ArrayLike = 1.0,
     gamma: ArrayLike = 1.0,
     estimator: str = "robust_exact",
-) -> NDArray[np.float64]:
+    *,
+    label_noise: ArrayLike = 0.0,
+) -> Array:
     """Return r(n, ε) for x_j ~ N(yμ, σ²), the loss −y⟨θ, x⟩ and ‖θ‖∞ ≤ γ. The numbers broadcast.
 
     `robust_exact` is the minimiser of the robust objective, which adversarial training converges to.
     `hayes` is the estimator of the paper's Eq. 13. At ε = 0 both are standard training.
+    `label_noise` is the chance that a row's label is flipped. With `d=None`, the last axis of `mu` and `sigma`
+    lists the coordinates.
     """
-    if estimator not in ESTIMATORS:
-        raise ValueError(f"estimator must be one of {', '.join(ESTIMATORS)}, not {estimator!r}")
-    n, d = _checked("n", n), _checked("d", d)
-    mu, sigma, gamma = _checked("mu", mu), _checked("sigma", sigma), _checked("gamma", gamma)
-    epsilon = _checked("epsilon", epsilon, allow_zero=True)
+    values, noise = zone_values(estimator), flip_rate(label_noise)[..., None]
+    n, epsilon = sizes(n, noise)[..., None], not_negative("epsilon", epsilon)[..., None]
+    count, mu, sigma = coordinates(d, mu, sigma)
+    gaps = noiseless_gap(n, epsilon, mu, sigma, estimator)
+    noisy = average(partial(_noisy_gap, values), n - 1, noise, n, epsilon, mu, sigma) if noise.any() else 0
+    return positive("gamma", gamma) * (count * np.where(noise > 0, noisy, gaps)).sum(axis=-1)
 
+
+def noiseless_gap(n: Array, epsilon: Array, mu: Array, sigma: Array, estimator: str) -> Array:
+    """Of one coordinate, at γ = 1."""
     rate = n / (2 * sigma**2)
-    scale = d * gamma * sigma * np.sqrt(2 / (n * np.pi))
+    scale = sigma * np.sqrt(2 / (n * np.pi))
     far = np.exp(-rate * (epsilon + mu) ** 2)
     near = np.exp(-rate * (epsilon - mu) ** 2)
     if estimator == "robust_exact":
@@ -39,10 +51,32 @@ def loss_gap(
     return scale * (far - np.sign(log_ratio) * larger * np.expm1(-np.abs(log_ratio)))
 
 
-def _checked(name: str, value: ArrayLike, *, allow_zero: bool = False) -> NDArray[np.float64]:
-    array = np.asarray(value, dtype=np.float64)
-    valid = np.isfinite(array) & (array >= 0 if allow_zero else array > 0)
-    if not valid.all():
-        wanted = "at least 0" if allow_zero else "greater than 0"
-        raise ValueError(f"{name} must be finite and {wanted}, not {array[~valid].flat[0]}")
-    return array
+def _noisy_gap(values: Array, flips: Array, noise: Array, n: Array, epsilon: Array, mu: Array, sigma: Array) -> Array:
+    """Given the other rows' flips: θ's covariance with one row's Gaussian part, and with that row's own flip."""
+    deviation = sigma / np.sqrt(n)
+    kept, flipped = (edges(epsilon, mu * (n - 2 * (flips + own)) / n, deviation) for own in (0, 1))
+    steps = np.diff(values)
+    gaussian = (1 - noise) * (density(kept) @ steps) + noise * (density(flipped) @ steps)
+    return deviation * gaussian + 2 * mu * noise * (1 - noise) * (mass(kept, flipped) @ steps)
+
+
+def gap_deviation(
+    n: int, epsilon: float, d: int, mu: float, sigma: float, gamma: float, estimator: str, label_noise: float
+) -> Array:
+    """The standard deviation of one model's gap, measured on n non-members."""
+    values = zone_values(estimator)
+
+    def moments(flips: Array, noise: Array, n: Array, epsilon: Array, mu: Array, sigma: Array) -> Array:
+        deviation, offset = sigma / np.sqrt(n), 2 * mu * (noise - flips / n)
+        cuts = edges(epsilon, mu * (n - 2 * flips) / n, deviation)
+        zeroth, first = zone_masses(cuts), across_zones(density(cuts))
+        second = zeroth + across_zones(cuts * density(cuts))
+        weight, active = zeroth @ values, zeroth @ values**2
+        mean = offset * weight + deviation * (first @ values)
+        square = offset**2 * active + deviation * (2 * offset * (first @ values**2) + deviation * (second @ values**2))
+        # The non-members' flips move all coordinates together.
+        shared = 4 * mu**2 * noise * (1 - noise) / n * (active + (d - 1) * weight**2)
+        return d * np.stack([mean, square + (d - 1) * mean**2 + active * deviation**2 + shared], axis=-1)
+
+    mean, square = average(moments, *np.array([n, flip_rate(label_noise), n, epsilon, mu, sigma], dtype=float))
+    return gamma * np.sqrt(np.maximum(square - mean**2, 0))

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 import leakgrid
+from leakgrid.cli import theory_commands
+from leakgrid.cli.options import FormatOption, HomeOption, NameArgument, ResultsFormat
 from leakgrid.home import Home
 from leakgrid_workers.errors import InputError
 
@@ -18,19 +20,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(theory_commands.app, name="theory")
 
 SpecArgument = Annotated[str, typer.Argument(help="A YAML or JSON file, or the name of a bundled spec.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as train.epochs=5. May be repeated."),
 ]
-HomeOption = Annotated[
-    Path | None, typer.Option("--home", help="Where results are kept. Default: LEAKGRID_HOME, or ./.leakgrid")
-]
 DataOption = Annotated[
     Path | None, typer.Option("--data-dir", help="Where data sets are read from. Default: LEAKGRID_DATA_DIR")
 ]
-NameArgument = Annotated[str, typer.Argument(help="The name in the spec. Its latest sweep is used.")]
 MetricOption = Annotated[
     str, typer.Option(help="What is compared: a column such as membership_accuracy or mia_lira_auc.")
 ]
@@ -39,16 +38,6 @@ MetricOption = Annotated[
 class PlanFormat(StrEnum):
     table = "table"
     json = "json"
-
-
-class ResultsFormat(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    parquet = "parquet"
-
-
-FormatOption = Annotated[ResultsFormat, typer.Option("--format", case_sensitive=False)]
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
-"""`leakgrid ui`."""
+"""`leakgrid ui` and `leakgrid theory serve`."""
 
 import contextlib
+import os
 import socket
 
 from leakgrid.engine.events import Ended, Notice
@@ -32,3 +33,19 @@ def serve_ui(home: Home, port: int) -> None:
             raise LeakgridError(f"{event.error} See {child.log}.")
     finally:
         child.end()
+
+
+def serve_theory(home: Home, host: str, port: int) -> None:
+    from leakgrid.theory_service import home_app
+    from leakgrid_theory.service.server import TOKEN_VARIABLE, listen, serve
+
+    token = os.environ.get(TOKEN_VARIABLE) or None
+    try:
+        listener = listen(host, port, token)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        app, (address, port, *_) = home_app(home, token), listener.getsockname()
+        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        print(f"The theory explorer is at {url}/ and its API at {url}/openapi.json. Ctrl-C stops it.", flush=True)
+        serve(app, listener)

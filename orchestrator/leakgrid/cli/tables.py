@@ -1,6 +1,7 @@
 """Result tables for the terminal, and for other programs."""
 
 import json
+import math
 import string
 import sys
 import textwrap
@@ -18,6 +19,7 @@ from leakgrid_workers.errors import InputError
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
+_LEFT = ("method", "metric", "landmark", "verdict", "")
 _FURTHER = {
     "test_mse": "test\nMSE",
     "noise_std": "σ",
@@ -39,7 +41,7 @@ def show(table: pd.DataFrame, output_format: str, summarise: Callable[[pd.DataFr
         sys.stdout.buffer.write(table.to_parquet(index=False))
     else:
         # pandas's own writer rounds, which would turn a small FIL into 0.
-        rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        rows = table.astype(object).where(table.notna() & ~table.isin([math.inf]), None).to_dict("records")
         print("[" + ",\n ".join(json.dumps(row) for row in rows) + "]")
 
 
@@ -66,6 +68,8 @@ def print_cells(results: pd.DataFrame) -> None:
         if has_theory:
             shown["theory"] = number(row["theory_loss_gap" + "_hayes" * (row["method"] == "hayes")], "z.2f")
         shown["membership\naccuracy"] = _with_interval(row, "membership_accuracy", 3)
+        if has_theory:
+            shown["its\ntheory"] = number(row["theory_membership_accuracy"], ".3f")
         shown["loss\nAUC"] = number(row["membership_auc"], ".3f")
         if "mia_lira_auc" in row:
             shown["LiRA\nAUC"] = number(row["mia_lira_auc"], ".3f")
@@ -85,6 +89,7 @@ def print_cells(results: pd.DataFrame) -> None:
     lead += "" if "robust" not in accuracies else f" Robust accuracy is at ε = {radii}."
     notes = [" ".join([lead, *fil_remarks(results.to_dict("records"))])]
     notes += [f"{letter}: {FLAGS[flag]}" for flag, letter in letters.items()]
+    notes += [f"No theory of membership: {note}" for note in results.get("theory_note", pd.Series()).dropna().unique()]
     for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
         notes.append(f"{' '.join(f'{axis}={number(row[axis])}' for axis in axes)} failed: {row['error']}")
     print_notes(notes)
@@ -108,7 +113,7 @@ def print_examples(examples: pd.DataFrame) -> None:
 def print_rows(rows: list[dict[str, str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for name in rows[0]:
-        table.add_column(name, justify="left" if name in ("method", "verdict", "") else "right", no_wrap=True)
+        table.add_column(name, justify="left" if name in _LEFT else "right", no_wrap=True)
     for row in rows:
         table.add_row(*row.values())
     # Wider than any terminal: a wrapped line can be read, and a number cut short can't.

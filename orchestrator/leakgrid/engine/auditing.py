@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from leakgrid import describe
 from leakgrid.ledger import Ledger
 from leakgrid.plan import Cell, Unit
+from leakgrid.predictions import predicted_membership
 from leakgrid_workers.arrays import Arrays, pack, unpack
 from leakgrid_workers.audit.cell import audit, audit_epoch
 from leakgrid_workers.data.pool import Pool
@@ -50,6 +52,8 @@ def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, An
         "signals": [unit.signals_key for unit in targets],
         "details": cell.audit_key,
     }
+    # Stored, since they take milliseconds and the row is read many times.
+    body["theory"] = predicted_membership(cell.axes, describe.settings(cell), body)
     images = _extreme_images(cell, models, source) if "fil_mean" in result.metrics else {}
     return body, pack(replace(result.details, images=images).flatten())
 

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from leakgrid.ledger import CellRecord, Ledger
+from leakgrid.predictions import MEMBERSHIP, predicted_membership
 from leakgrid_workers.arrays import unpack
 from leakgrid_workers.audit.details import Details
 from leakgrid_workers.audit.measures import ATTRIBUTE_ATTACKS, LOW_RATES
@@ -38,6 +39,7 @@ def cell_row(cell: CellRecord) -> dict[str, Any]:
     row = {**cell.axes, **cell.facts, "status": status, "error": cell.error}
     if cell.audit:
         row |= cell.audit["metrics"] | {"flags": " ".join(cell.audit["flags"]) or None}
+        row |= cell.audit.get("theory") or predicted_membership(cell.axes, cell.settings, cell.audit)
     return row
 
 
@@ -53,6 +55,8 @@ def results_table(cells: list[CellRecord]) -> pd.DataFrame:
     table = pd.DataFrame([cell_row(cell) for cell in cells])
     measured = _MEASURED + attack_metrics(cells)
     further = ["fil_attack_correlation", *(name for name in _WHERE_MEASURED if name in table)]
+    predicted = [f"theory_{name}" for name in MEMBERSHIP if "theory_loss_gap" in table]
+    notes = ["theory_note"] * bool(predicted)
     leading = [
         *cells[0].axes,
         "repeats",
@@ -60,12 +64,13 @@ def results_table(cells: list[CellRecord]) -> pd.DataFrame:
         "fil_kind",
         *(name + end for name in measured for end in ("", "_low", "_high")),
         *_THEORY,
+        *predicted,
         *(name + end for name in further for end in ("", "_low", "_high")),
     ]
-    trailing = ["fil_hessian", "exposure_attack", "flags", "status", "error"]
+    trailing = ["fil_hessian", "exposure_attack", *notes, "flags", "status", "error"]
     diagnostics = sorted(set(table.columns) - {*leading, *trailing})
     table = table.reindex(columns=list(dict.fromkeys(leading + diagnostics + trailing)))
-    return table.astype({"flags": "string", "error": "string"})
+    return table.astype(dict.fromkeys([*notes, "flags", "error"], "string") | dict.fromkeys(predicted, "float64"))
 
 
 def details_of(ledger: Ledger, cell: CellRecord) -> Details | None:

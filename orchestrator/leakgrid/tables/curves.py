@@ -6,7 +6,6 @@ import pandas as pd
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables.cells import details_of
 from leakgrid.tables.examples import example_columns
-from leakgrid_theory import loss_gap
 from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.signals import IRFIL
 
@@ -81,22 +80,6 @@ def fil_quantiles(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
             quantiles = np.quantile(columns["fil"][columns["member"]], shares)
             curves.append(pd.DataFrame({**cell.axes, "share": shares, "fil": quantiles}))
     return _stack(curves)
-
-
-def theory_curves(cells: list[CellRecord], most: int = 200) -> pd.DataFrame:
-    """Both r(n, ε) curves over the sweep's range of n, for each ε and setting that has theory."""
-    sizes = [cell.axes["n"] for cell in cells]
-    margin = 1.04 if min(sizes) == max(sizes) else 1  # a single n still gets a stroke of each curve
-    n = np.geomspace(min(sizes) / margin, max(sizes) * margin, 80)
-    curves: dict[str, pd.DataFrame] = {}
-    for cell in cells:
-        axes = {axis: value for axis, value in cell.axes.items() if axis not in ("n", "method")}
-        if "theory_loss_gap" in cell.facts and repr(axes) not in curves and len(curves) < most:
-            model = {name: cell.settings[f"data.{name}"] for name in ("d", "mu", "sigma")}
-            model["gamma"] = cell.settings["model.gamma"]
-            gaps = {name: loss_gap(n, axes["epsilon"], **model, estimator=name) for name in ("robust_exact", "hayes")}
-            curves[repr(axes)] = pd.DataFrame({**axes, "n": n, "standard": loss_gap(n, 0, **model), **gaps})
-    return _stack(list(curves.values()))
 
 
 def _stack(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -31,6 +31,7 @@ FLAGS = {
     "shadow_overlap": "The data are too few for a model and its shadow to use disjoint rows.",
     "few_repeats": "Some intervals are empty: they need two independent units, which takes up to 3 repeats.",
     "no_fil_single_row": "Marginal FIL treats the other rows as noise, and at n = 1 there are none.",
+    "no_fil_label_noise": "Marginal FIL needs independent coordinates, and a flipped label moves them all together.",
     "no_fil_leftover": (
         "With ε above μ, descent leaves tiny weights that leak although the minimiser's are zero. "
         "Marginal FIL describes the minimiser, so it is left empty."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from leakgrid_workers.arrays import Array
 from leakgrid_workers.fields import Config, Number, Whole, one_of
@@ -80,12 +80,28 @@ class DataConfig(Config):
 
 
 class Gaussian(DataConfig):
-    """y = ±1 and x_j ~ N(yμ, σ²)."""
+    """y = ±1 and x_j ~ N(yμ, σ²). Then each row's label is flipped with the chance `label_noise`."""
 
     kind: Literal["gaussian"] = "gaussian"
     d: Annotated[Whole, Field(ge=1, le=1_000_000)] = 100
     mu: Annotated[Number, Field(gt=0)] = 1.0
     sigma: Annotated[Number, Field(gt=0)] = 1.0
+    # Left out of dumps at 0, so that it is no part of a noiseless model's key.
+    label_noise: Annotated[Number, Field(ge=0, exclude_if=lambda share: share == 0)] = 0.0
+
+    @field_validator("label_noise")
+    @classmethod
+    def _below_half(cls, share: float) -> float:
+        if share >= 0.5:
+            raise ValueError(
+                f"is the share of labels flipped (1 − ζ in the paper), and must be below 0.5, not {share:g}"
+            )
+        return share
+
+    @property
+    def signed_mean(self) -> float:
+        """Of y·x_j."""
+        return self.mu * (1 - 2 * self.label_noise)
 
     @property
     def input_shape(self) -> tuple[int, ...]:

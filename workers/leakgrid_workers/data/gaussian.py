@@ -27,7 +27,8 @@ class GaussianSource:
     def draw(self, seed: int, n: int, repeat: int) -> Rows:
         rng = generator(self.stream, seed, n, repeat)
         y = rng.integers(2, size=2 * n, dtype=np.int8)
-        labels = 2 * y - 1
         x = rng.normal(self.config.mu, self.config.sigma, size=(2 * n, self.config.d))
-        x *= labels[:, None]
-        return Rows(n, x, y, labels, ids=np.arange(2 * n) + 2 * n * repeat)
+        x *= 2 * y[:, None] - 1
+        if self.config.label_noise:  # drawn last, so that every level of noise has the same inputs
+            y ^= rng.random(2 * n) < self.config.label_noise
+        return Rows(n, x, y, 2 * y - 1, ids=np.arange(2 * n) + 2 * n * repeat)

@@ -16,6 +16,8 @@ def fil_obstacle(recipe: Recipe, scoring: Scoring) -> str | None:
     """The flag that says why FIL is left empty, if it is."""
     if recipe.trainer == "linear_loss":
         assert isinstance(recipe.data, Gaussian)
+        if recipe.data.label_noise:
+            return "no_fil_label_noise"
         if recipe.n < 2:
             return "no_fil_single_row"
         return "no_fil_leftover" if recipe.descent and recipe.epsilon > recipe.data.mu else None

@@ -50,7 +50,7 @@ def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
         u = z[:, :n].mean(axis=1)
         error = theta - robust_exact(u, recipe.epsilon, gamma)
         models["distance_to_minimiser"] = np.abs(error).mean(axis=1) / gamma
-        models["descent_bias"] = (error * (u - recipe.data.mu)).sum(axis=1)
+        models["descent_bias"] = (error * (u - recipe.data.signed_mean)).sum(axis=1)
     fil = {}
     if not fil_obstacle(recipe, scoring):
         estimator = recipe.closed_form or "robust_exact"

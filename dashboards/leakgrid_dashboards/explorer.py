@@ -1,0 +1,51 @@
+"""The explorer page's files. It draws what the theory service sends it, and loads nothing from elsewhere."""
+
+import json
+from importlib import resources
+from typing import Any
+
+import altair as alt
+
+from leakgrid_dashboards.catalogue import vega_library
+from leakgrid_dashboards.panels import STYLES, by_method, finish
+from leakgrid_dashboards.theory_figures import AXES, CURVES, curve_lines, map_layers, value_axis
+
+_SIZE = {"width": 400, "height": 300}
+
+
+def explorer_files() -> dict[str, tuple[str, bytes]]:
+    """Each file's media type and content, by the path that it is served at."""
+    folder = resources.files("leakgrid_dashboards") / "templates"
+    drawing = {
+        "curves": {metric: _curves(metric) for metric in AXES},
+        "map": _map(),
+        "labels": {name: label for name, (label, _, _) in CURVES.items()},
+    }
+    return {
+        "/": ("text/html", (folder / "explorer.html").read_bytes()),
+        "/explorer.js": ("text/javascript", (folder / "explorer.js").read_bytes()),
+        "/charts.js": ("text/javascript", f"export default {json.dumps(drawing)};".encode()),
+        "/vega.js": ("text/javascript", vega_library().encode()),
+    }
+
+
+def _curves(metric: str) -> dict[str, Any]:
+    x = alt.X("n:Q", title="training-set size n", scale=alt.Scale(type="log", nice=False, padding=10))
+    x, y, points = x.axis(format="~s"), value_axis(metric), alt.NamedData("points")
+    style = by_method([method for method in STYLES if method != "fgsm_rs"], "shape", "measured")
+    place = {"x": x, "y": y, "color": style["color"]}
+    numbers = [alt.Tooltip(f"{name}:Q", format=".4~g") for name in ("value", "prediction", "residual")]
+    layers = [
+        curve_lines(alt.NamedData("lines"), x, y).properties(name="lines"),
+        alt.Chart(points).mark_rule(strokeWidth=1.4).encode(y2="high:Q", **place | {"y": "low:Q"}),
+        alt.Chart(points, name="points")
+        .mark_point(size=42, opacity=1, filled=True)
+        .encode(shape=style["shape"], tooltip=["label:N", *numbers, "verdict:N"], **place),
+    ]
+    return finish(alt.layer(*layers, **_SIZE), "", []).to_dict() | {"title": None}
+
+
+def _map() -> dict[str, Any]:
+    here = alt.Chart(alt.NamedData("here")).mark_rule(color="#333333", strokeDash=[4, 3]).encode(y="epsilon:Q")
+    layers = alt.layer(*map_layers(alt.NamedData("cells"), alt.NamedData("boundary")), here, **_SIZE)
+    return finish(layers, "", []).to_dict() | {"title": None}

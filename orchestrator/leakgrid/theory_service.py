@@ -1,0 +1,52 @@
+"""The theory service as it is served: its routes, the explorer page, and the sweeps in a home."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from fastapi import FastAPI
+
+from leakgrid.home import Home
+from leakgrid.ledger import Ledger, SweepRecord, open_ledger
+from leakgrid.predictions import measurements
+from leakgrid_dashboards.explorer import explorer_files
+from leakgrid_theory import Measurement
+from leakgrid_theory.service.app import SweepsUnavailable, create_app
+from leakgrid_theory.service.schemas import SweepEntry
+from leakgrid_workers.errors import LeakgridError
+
+
+def home_app(home: Home, token: str | None) -> FastAPI:
+    return create_app(_HomeSweeps(home), explorer_files(), token)
+
+
+@dataclass(frozen=True)
+class _HomeSweeps:
+    """Read afresh for each request, so that a sweep shows while it runs."""
+
+    home: Home
+
+    def entries(self) -> list[SweepEntry]:
+        with self._ledger() as ledger:
+            return [SweepEntry(id=each.id, name=each.name, state=each.state) for each in _with_theory(ledger)]
+
+    def measurements(self, sweep_id: str) -> list[Measurement] | None:
+        with self._ledger() as ledger:
+            known = any(sweep.id == sweep_id for sweep in _with_theory(ledger))
+            return measurements(list(ledger.cells(sweep_id))) if known else None
+
+    @contextmanager
+    def _ledger(self) -> Iterator[Ledger]:
+        try:
+            with open_ledger(self.home) as ledger:
+                yield ledger
+        except LeakgridError as error:
+            raise SweepsUnavailable(str(error)) from error
+
+
+def _with_theory(ledger: Ledger) -> list[SweepRecord]:
+    return [
+        sweep
+        for sweep in ledger.sweeps()
+        if "linear_loss" in sweep.spec["grid"].get("model.kind", [sweep.spec["model"].get("kind")])
+    ]

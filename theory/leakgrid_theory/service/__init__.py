@@ -1,0 +1,1 @@
+"""The theory over HTTP. docs/theory-service.md describes it."""
