@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -189,6 +190,17 @@ class Project:
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
+
+    @contextlib.contextmanager
+    def theory_service(self, **environment):
+        """Yields its URL."""
+        running = self.start("theory", "serve", "--port", "0", **environment)
+        try:
+            yield running.until(lambda: re.search(r"http://127.0.0.1:\d+", running.out.read_text()))[0]
+        finally:
+            running.process.terminate()
+            done = running.finish()
+        assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
 
     def plan(self, *arguments):
         return json.loads(self.call("plan", "spec.yaml", "--format", "json", *arguments).stdout)

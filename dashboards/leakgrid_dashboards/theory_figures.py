@@ -100,9 +100,8 @@ def map_layers(cells: Any, boundary: Any) -> list[alt.Chart]:
         scale=scale,
         legend=alt.Legend(values=[-1, -0.5, 0, 0.5, 1], labelExpr=names, gradientLength=130),
     )
-    # The stroke hides the seams that anti-aliasing leaves between cells.
-    seams = alt.Stroke("ratio:Q", scale=scale, legend=None)
-    tiles = alt.Chart(cells).mark_rect(strokeWidth=0.6).encode(x, y, colour, seams, x2="n2:Q", y2="epsilon2:Q")
+    # Tiles overlap a little, or anti-aliasing would leave seams between them.
+    tiles = alt.Chart(cells).mark_rect(x2Offset=0.7, y2Offset=-0.7).encode(x, y, colour, x2="n2:Q", y2="epsilon2:Q")
     return [tiles, alt.Chart(boundary).mark_line(color="#333333", strokeWidth=1.5).encode(x, y, order="epsilon:Q")]
 
 
@@ -116,5 +115,6 @@ def map_figure(grid: dict[str, Any], remark: str) -> alt.LayerChart:
     boundary = pd.DataFrame({"n": grid["crossover_n"], "epsilon": grid["epsilon"]})
     boundary = boundary[boundary["n"].between(grid["n_edges"][0], grid["n_edges"][-1])]
     layers = alt.layer(*map_layers(cells, boundary)[: 1 + bool(len(boundary))], width=420, height=300)
-    line = ["Inside the line it has the larger loss gap, and outside it the smaller."] * bool(len(boundary))
-    return finish(layers, "Where robust training leaks more", [remark, *line])
+    line = " The line is the exact boundary." * bool(len(boundary))
+    remarks = [f"{remark}.{line}", "An attack ignores scale, and can rank the two the other way."]
+    return finish(layers, "Where robust training has the larger loss gap", remarks)

@@ -75,6 +75,6 @@ def test_fil_lines_break_between_estimators():
 def test_the_overlay_has_lines_under_points_with_bars(sizes, radii, lines):
     table = results(sizes, radii).assign(theory_loss_gap=0.6)
     curves = pd.DataFrame({"n": [5, 100], "epsilon": max([0, *radii]), "standard": 1, "robust_exact": 2, "hayes": 3})
-    overlay = sweep_figures(table, [], curves)["theory_overlay"]
+    overlay = sweep_figures(table, [], curves.assign(metric="loss_gap"))["theory_overlay"]
     assert len(marks(overlay, "line")) == 2 * lines
     assert len(marks(overlay, "symbol")) == len(marks(overlay, "rule")) == len(table)

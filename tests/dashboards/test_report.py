@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 import yaml
-from playwright.sync_api import sync_playwright
 
 from helpers import run_in_process, write_tables
 from leakgrid import InputError
@@ -33,15 +32,6 @@ ODD_SWEEPS = {
     "all fail": {"model": "mlp", "grid": {"n": 100, "method": ["standard", "fgsm"]}, "train": {"lr": 1e9}},
     "gaussian": {"data": "gaussian", "model": "linear_loss", "grid": {"n": [2, 4000], "epsilon": [0.5, 3]}},
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on the PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +97,7 @@ def test_odd_sweeps_get_a_report_too(browser, tmp_path, name):
     sweep = run_in_process({"name": name, "data": "digits", "repeats": 4} | ODD_SWEEPS[name], tmp_path)
     text = visit(browser, sweep.report(tmp_path / "report.html")).inner_text("body")
     assert ("have failed" in text) == ("diverged" in text) == ("fail" in name)
+    assert ("Consistent. Of" in text) == (name == "gaussian")
     assert not re.search(r"\bnan\b|<NA>", text.replace("loss is nan", ""))
 
 

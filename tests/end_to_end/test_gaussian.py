@@ -64,6 +64,20 @@ def test_both_curves_are_metrics_of_every_cell(cells):
         np.testing.assert_allclose(cells[column], loss_gap(cells["n"], cells["epsilon"], estimator=estimator))
 
 
+def test_membership_is_as_predicted(cells):
+    predicted = cells.dropna(subset=["theory_membership_accuracy"])
+    assert predicted.index.equals(cells.index[~(cells["method"].isin(["fgsm", "pgd"]) & (cells["epsilon"] > 1))])
+    for metric in ("membership_accuracy", "membership_auc"):
+        error = (predicted[metric] - predicted[f"{metric}_low"]) / stats.t.ppf(0.975, 999)
+        used = (predicted[metric] - predicted[f"theory_{metric}"]).abs() / (4 * error + 0.01)
+        print(f"{metric}: the worst of {len(used)} cells uses {used.max():.0%} of the allowance")
+        assert (used <= 1).all()
+
+
+def test_the_overlay_finds_the_sweep_consistent(swept):
+    assert "Consistent. Of 275 measurements" in swept[0].call("theory", "overlay", "theory").stdout
+
+
 def test_fil_is_empty_exactly_where_it_does_not_apply(cells):
     leftover = cells["method"].isin(["fgsm", "pgd"]) & (cells["epsilon"] > 1)
     assert cells["fil_mean"].isna().equals((cells["n"] == 1) | leftover)

@@ -46,7 +46,7 @@ class Distribution:
         # Each part has its own frequencies, since the parts can lie far apart and each be narrow.
         centres, reaches = _support(terms, masses, zero)
         counts = np.floor(_cutoffs(terms, zero) * reaches / np.pi) + 1
-        if not counts.sum() <= MAX_TERMS:
+        if not (counts.sum() <= MAX_TERMS and (np.abs(centres) < 1e9 * reaches).all()):  # else phases lose their digits
             raise OutOfReach("mu / sigma is too large, at this d, for membership to be predicted")
         spend(10 * counts.sum() + 2000)
         part = np.repeat(np.arange(len(zero)), counts.astype(int))

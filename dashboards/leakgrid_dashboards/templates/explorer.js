@@ -6,7 +6,7 @@ const SLIDERS = {
   mu: { label: "mean μ", start: 1, min: 0.05, max: 3, step: 0.01 },
   sigma: { label: "spread σ", start: 1, min: 0.1, max: 10, step: 0.05 },
   d: { label: "dimension d", start: 100, min: 0, max: 4, step: 0.05, log: true },
-  gamma: { label: "weight bound γ", start: 1, min: 0.1, max: 5, step: 0.05 },
+  gamma: { label: "bound γ", start: 1, min: 0.1, max: 5, step: 0.05 },
   label_noise: { label: "label noise", start: 0, min: 0, max: 0.49, step: 0.01 },
   n_max: { label: "largest n", start: 100, min: 0.7, max: 6, step: 0.1, log: true },
 };
@@ -161,11 +161,16 @@ function showMeasurements(current, metric) {
     for (const text of [row.label, ...numbers, row.residual?.toFixed(2) ?? "", row.verdict]) line.insertCell().textContent = text;
   }
   const notes = new Set(rows.map(({ note }) => note));
-  if (rows.length) notes.add("Bars span two standard errors each way.");
+  if (rows.length) notes.add("Bars span two standard errors each way, and hollow points have no prediction.");
   else if (matches) notes.add("Sweeps measure the loss gap and the two membership metrics. Choose one of those.");
   if (rows.length > ROWS_SHOWN) notes.add(`The table has the first ${ROWS_SHOWN} of ${rows.length} points.`);
   element("notes").textContent = [...notes].join(" ");
-  return rows.map((row) => ({ ...row, low: row.value - 2 * row.standard_error, high: row.value + 2 * row.standard_error }));
+  return rows.map((row) => ({
+    ...row,
+    low: row.value - 2 * row.standard_error,
+    high: row.value + 2 * row.standard_error,
+    fill: row.prediction === null ? "white" : charts.colours[row.method],
+  }));
 }
 
 async function chooseSweep() {
