@@ -19,7 +19,6 @@ def explorer_files() -> dict[str, tuple[str, bytes]]:
     drawing = {
         "curves": {metric: _curves(metric) for metric in AXES},
         "map": _map(),
-        "colours": {method: colour for method, (colour, _, _) in STYLES.items()},
         "labels": {name: label for name, (label, _, _) in CURVES.items()},
     }
     return {
@@ -40,13 +39,13 @@ def _curves(metric: str) -> dict[str, Any]:
         curve_lines(alt.NamedData("lines"), x, y).properties(name="lines"),
         alt.Chart(points).mark_rule(strokeWidth=1.4).encode(y2="high:Q", **place | {"y": "low:Q"}),
         alt.Chart(points, name="points")
-        .mark_point(size=42, opacity=1, strokeWidth=1.4)
+        .mark_point(size=42, opacity=1, filled=True)
         .encode(
             shape=style["shape"],
-            fill=alt.Fill("fill:N", scale=None),
             tooltip=["label:N", *numbers, "verdict:N"],
             **place,
         ),
+        alt.Chart(points).mark_circle(color="white", opacity=1).encode(x=x, y=y, size=alt.Size("hole:Q", scale=None)),
     ]
     return finish(alt.layer(*layers, **_SIZE), "", []).to_dict() | {"title": None}
 

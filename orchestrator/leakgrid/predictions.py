@@ -49,6 +49,9 @@ def _measurement(
         # An interval may be clipped on one side.
         reach = max(metrics[metric] - metrics[f"{metric}_low"], metrics[f"{metric}_high"] - metrics[metric])
         error = reach / float(stdtrit(repeats - 1, 0.975))
+    # Descent always leaves a little bias. A large one is a real departure from the theory.
+    bias = abs(metrics.get("descent_bias", 0.0))
+    is_small = converged and bias <= model.d * model.gamma * model.sigma / 200
     return Measurement(
         axes["n"],
         axes["epsilon"],
@@ -57,7 +60,7 @@ def _measurement(
         metric=metric,
         method=axes["method"],
         repeats=repeats,
-        tolerance=abs(metrics.get("descent_bias", 0.0)) if converged and metric == "loss_gap" else 0.0,
+        tolerance=bias if is_small and metric == "loss_gap" else 0.0,
         converged=converged,
         label=label,
         **asdict(model),

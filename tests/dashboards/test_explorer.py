@@ -89,7 +89,7 @@ def test_a_sweep_is_laid_only_over_its_own_model(page, served):
 
     page.select_option("#setting", index=1)
     page.select_option("#metric", "membership_auc")
-    assert [point["fill"] == "white" for point in marks(page, "points")] == [False, True] * 3
+    assert [point["hole"] > 0 for point in marks(page, "points")] == [False, True] * 3
     assert "tiny weights" in page.inner_text("#notes")
 
     page.fill("#mu-slider", "2")

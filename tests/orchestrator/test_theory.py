@@ -73,6 +73,13 @@ def test_the_papers_recipe_is_found_to_differ(tmp_path):
     assert list(cells["loss_gap"]) == pytest.approx([6, 3], rel=0.05)  # 0.2 dσ²/n
 
 
+def test_only_a_small_bias_of_descent_is_tolerated(tmp_path):
+    grid = {"n": 3, "epsilon": [2, 4], "method": "pgd", "train.lr": [0.0004, 0.2]}
+    gaps = run_in_process(BASE | {"grid": grid}, tmp_path).theory().query("metric == 'loss_gap'")
+    verdicts = gaps.set_index(["epsilon", "train.lr"])["verdict"]
+    assert (verdicts[2, 0.0004], verdicts[4, 0.2]) == ("differs", "within tolerance")
+
+
 def test_other_models_get_no_prediction(tmp_path):
     sweep = run_in_process(BASE | {"model": "logistic", "grid": {"n": 20}, "repeats": 2}, tmp_path)
     assert "theory_membership_auc" not in sweep.results()

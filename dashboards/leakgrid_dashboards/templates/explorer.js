@@ -123,7 +123,7 @@ function drawCurves({ n, curves }, metric, points) {
   for (const { encoding } of spec.layer.slice(1)) {
     for (const channel of [encoding.color, encoding.shape]) if (channel) channel.legend.values = methods;
   }
-  return draw("curves", spec, spec.layer.slice(0, points.length ? 3 : 1), { lines, points });
+  return draw("curves", spec, spec.layer.slice(0, points.length ? undefined : 1), { lines, points });
 }
 
 function drawMap(map, epsilon) {
@@ -169,7 +169,7 @@ function showMeasurements(current, metric) {
     ...row,
     low: row.value - 2 * row.standard_error,
     high: row.value + 2 * row.standard_error,
-    fill: row.prediction === null ? "white" : charts.colours[row.method],
+    hole: row.prediction === null ? 20 : 0,
   }));
 }
 
