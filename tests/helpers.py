@@ -55,13 +55,13 @@ def from_losses(members, others, ids=None, overlap=0.0):
     return Signals.split(np.shape(members)[1], shared, {}, {"robust_correct": np.zeros_like(others)}, models)
 
 
-def run_in_process(spec, folder, signals_for=None, data_dir=None):
+def run_in_process(spec, folder, signals_for=None, data_dir=None, overrides=()):
     """A whole sweep with no Ray or MLflow, for tests of what is read from the ledger.
 
     `signals_for(cell, job)` stands in for training, where a test needs models that behave in a chosen way.
     """
     home = Home.locate(folder, data_dir)
-    plan = make_plan(spec, home)
+    plan = make_plan(spec, home, overrides)
     with open_ledger(home, create=True) as ledger:
         _begin(ledger, plan)
         for position, cell in enumerate(plan.cells):
@@ -75,7 +75,9 @@ def run_in_process(spec, folder, signals_for=None, data_dir=None):
                             pack(signals_for(cell, unit.job).flatten()), pack({}), pack({}), {"device": "cpu"}
                         )
                     else:
-                        made = execute(unit.job, source)
+                        made = execute(
+                            unit.job, source, attachment=plan.attachments.get(cell.recipe.model.attachment, b"")
+                        )
                     blobs = {(kind, unit.weights_key): getattr(made, kind) for kind in ("weights", "curves")}
                     ledger.save(blobs | {("signals", unit.signals_key): made.signals}, made.environment)
             except NumericalError as error:

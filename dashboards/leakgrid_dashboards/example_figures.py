@@ -43,7 +43,7 @@ def image_figure(contents: Contents) -> Any:
     charts = []
     for cell in same.index[:_MOST_IMAGE_CELLS]:
         own = rows[rows["cell"] == cell]
-        captions = [[f"η = {row['fil']:.3g}", f"id {row['example_id']}"] for row in own.to_dict("records")]
+        captions = [[f"η = {row['fil']:.3g}", f"id {str(row['example_id'])[-10:]}"] for row in own.to_dict("records")]
         data = own[["rank"]].assign(
             end="leak " + own["end"], url=own["pixels"].map(_data_url), caption=pd.Series(captions, own.index)
         )
@@ -70,6 +70,7 @@ def _cells(rows: pd.DataFrame, contents: Contents) -> list[str]:
 def _data_url(pixels: NDArray[np.uint8]) -> str:
     """Enlarged here, since viewers would blur it."""
     image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    image.thumbnail((2 * _IMAGE_SIDE, 2 * _IMAGE_SIDE))
     factor, file = max(1, 2 * _IMAGE_SIDE // image.width), io.BytesIO()
     image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST).save(file, "PNG")
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

@@ -11,14 +11,15 @@ from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.fisher.kinds import fil_kind, fil_obstacle
 from leakgrid_workers.models.config import LinearLoss
+from leakgrid_workers.models.own.config import OwnModel
 
 
 def settings(cell: Cell) -> dict[str, Any]:
     """Every setting in force for this cell, by its dotted path."""
     variant = cell.variant
     sections = {
-        "data": variant.data.model_dump(mode="json", exclude_none=True),
-        "model": variant.model.model_dump(mode="json", exclude_none=True),
+        "data": variant.data.as_given.model_dump(mode="json", exclude_none=True),
+        "model": variant.model.as_given.model_dump(mode="json", exclude_none=True),
         "train": cell.recipe.train_settings(cell.axes["method"]),
         "audit": {
             "attacks": list(variant.audit.attacks),
@@ -66,7 +67,7 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
         grid["epsilon"] = list(spec.variants[0].epsilon)
     grid["method"] = list(spec.method)
     for axis in axes:
-        values = dict.fromkeys(variant.axes[axis] for variant in spec.variants)
+        values = dict.fromkeys(_axis_value(variant, axis) for variant in spec.variants)
         grid[axis] = [list(value) if isinstance(value, tuple) else value for value in values]
 
     shared: dict[str, Any] = {}
@@ -96,8 +97,18 @@ def resolved_spec(plan: Plan) -> dict[str, Any]:
     return resolved
 
 
+def _axis_value(variant: Variant, axis: str) -> Any:
+    """With a path made absolute, so that the resolved spec runs from anywhere."""
+    section, _, key = axis.partition(".")
+    return getattr(getattr(variant, section).as_given, key) if section in ("data", "model") else variant.axes[axis]
+
+
 def _keys(variant: Variant) -> set[str]:
-    return {f"{section}.{key}" for section in ("data", "model") for key in type(getattr(variant, section)).model_fields}
+    return {
+        f"{section}.{key}"
+        for section in ("data", "model")
+        for key in type(getattr(variant, section).as_given).model_fields
+    }
 
 
 def notes(plan: Plan) -> list[str]:
@@ -106,6 +117,7 @@ def notes(plan: Plan) -> list[str]:
         f"{source.config.kind} is not prepared yet, so sizes are the published ones. `run` unpacks or downloads it."
         for source in plan.absent
     ]
+    found += [note for reading in plan.readings.values() for note in reading.notes]
     methods = defaultdict(set)
     given, effective = set(), set()
     for cell in plan.cells:
@@ -125,8 +137,12 @@ def notes(plan: Plan) -> list[str]:
             found.append("The white-box attack refits logistic regression for every member, which is slow at this n.")
         skipped = [name for name in audit.attacks if name not in cell.attacks]
         found += [f"{name} doesn't apply to {cell.variant.model.kind}, and is left empty." for name in skipped]
-        if fil_obstacle(cell.recipe, cell.scoring) == "no_fil_too_large":
-            found.append(f"At n = {cell.recipe.n:,}: {FLAGS['no_fil_too_large']}")
+        if (obstacle := fil_obstacle(cell.recipe, cell.scoring)) == "no_fil_too_large":
+            found.append(f"At n = {cell.recipe.n:,}: {FLAGS[obstacle]}")
+        elif obstacle == "no_fil_no_head":
+            found.append(f"FIL is left empty. {FLAGS[obstacle]}")
+        if isinstance(model := cell.variant.model, OwnModel) and model.trial(cell.variant.data).is_random:
+            found.append("The model is random even in eval mode, so the attacks see noise and understate leakage.")
     if len({_hessian(cell) for cell in plan.cells if cell.variant.audit.head_hessian == "auto"} - {None}) > 1:
         found.append(
             "Some cells' FIL uses the full Hessian and others' the factored one, and their scales differ. "

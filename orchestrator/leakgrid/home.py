@@ -1,7 +1,9 @@
 """Where leakgrid keeps what it stores, and where it looks for data."""
 
+import contextlib
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +11,9 @@ from typing import Self
 from leakgrid_workers.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_FOLDERS = ("locks", "logs", "store", "sweeps", "mlflow-artifacts")
+_OTHER_ENTRIES = ("ledger.db", "ledger.partial", "mlflow.db", "ray-token")
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,17 @@ class Home:
         try:
             # Weights and per-example losses are exactly what leaks, so only the owner may read them.
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for folder in ("locks", "logs", "store"):
-                (self.path / folder).mkdir(exist_ok=True)
+            for folder in _FOLDERS:
+                (self.path / folder).mkdir(mode=0o700, exist_ok=True)
+            # A folder that has other uses keeps its own permissions, and then only leakgrid's entries are closed.
+            entries = list(self.path.iterdir())
+            ours = [
+                entry for entry in entries if entry.name in (*_FOLDERS, "data") or entry.name.startswith(_OTHER_ENTRIES)
+            ]
+            is_ours = len(ours) == len(entries) and not self.path.stat().st_mode & stat.S_ISVTX
+            for path in [self.path] if is_ours else [entry for entry in ours if entry.name != "data"]:
+                with contextlib.suppress(FileNotFoundError, PermissionError):  # a passing file, or another user's
+                    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o077)
         except OSError as error:
             raise InputError(f"Can't write to the home {self.path}: {error.strerror}.") from error
 

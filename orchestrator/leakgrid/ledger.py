@@ -19,7 +19,7 @@ from leakgrid_workers.errors import InputError, LeakgridError
 
 FORMAT = 1
 
-Kind = Literal["weights", "curves", "signals", "details"]
+Kind = Literal["weights", "curves", "signals", "details", "names"]
 SweepState = Literal["running", "finished", "failed", "interrupted"]
 
 _SCHEMA = f"""
@@ -61,7 +61,8 @@ class CellRecord:
     audit: dict[str, Any] | None
     """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys.
 
-    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`. Some have `theory`.
+    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`. Some have `theory`,
+    or the key of their `names`.
     """
     audited_at: float | None
 
@@ -223,6 +224,7 @@ def open_ledger(home: Home, create: bool = False) -> Iterator[Ledger]:
 def _create(path: Path) -> None:
     partial = path.with_suffix(".partial")
     partial.unlink(missing_ok=True)
+    partial.touch(mode=0o600)
     connection = sqlite3.connect(partial)
     connection.executescript(_SCHEMA + "PRAGMA journal_mode = WAL;")
     connection.close()

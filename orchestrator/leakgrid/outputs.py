@@ -14,6 +14,7 @@ from leakgrid.tables import curves, theory, verdicts
 from leakgrid.tables.cells import attacks_of, lack_details, results_table
 from leakgrid.tables.comparison import DEFAULT_METRIC, WITHOUT_VERDICT, comparison_table, known_metric
 from leakgrid.tables.examples import exposed_table
+from leakgrid.tables.export import csv_text
 from leakgrid_dashboards.contents import Contents, drawn_cells
 from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.audit.flags import FLAGS
@@ -31,7 +32,7 @@ def outdated(name: str) -> str:
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
     """Bring the sweep's own folder up to date, unless it is."""
-    table, text = folder / "results.csv", results_table(list(ledger.cells(sweep_id))).to_csv(index=False)
+    table, text = folder / "results.csv", csv_text(results_table(list(ledger.cells(sweep_id))))
     if not all((folder / name).exists() for name in ("figures", "report.html", table.name)) or (
         table.read_text("utf-8") != text
     ):
@@ -68,16 +69,16 @@ def _texts(contents: Contents) -> Iterator[tuple[str, str]]:
     yield "spec.yaml", contents.spec
     yield "versions.json", json.dumps(contents.versions, indent=2)
     if len(contents.comparison):
-        yield "comparison.csv", contents.comparison.drop(columns="remark").to_csv(index=False)
+        yield "comparison.csv", csv_text(contents.comparison.drop(columns="remark"))
     if contents.sentences:
         yield "verdicts.md", verdicts.markdown(contents.leading, contents.metric)
     if len(contents.residuals):
-        yield "theory.csv", contents.residuals.to_csv(index=False)
+        yield "theory.csv", csv_text(contents.residuals)
     if len(contents.deciles):
-        yield "deciles.csv", contents.deciles.to_csv(index=False)
+        yield "deciles.csv", csv_text(contents.deciles)
     if len(contents.exposed):
-        yield "most_exposed.csv", contents.exposed.to_csv(index=False)
-    yield "results.csv", contents.results.to_csv(index=False)  # last, since it marks the folder as complete
+        yield "most_exposed.csv", csv_text(contents.exposed)
+    yield "results.csv", csv_text(contents.results)  # last, since it marks the folder as complete
 
 
 def _contents(ledger: Ledger, sweep_id: str, cells: list[CellRecord], metric: str) -> Contents:

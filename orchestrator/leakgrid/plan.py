@@ -6,20 +6,25 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from leakgrid.home import Home, PathLike
+from leakgrid.spec.inputs import Inputs
 from leakgrid.spec.loading import load
 from leakgrid.spec.model import Spec, Variant
 from leakgrid.spec.validation import validate
 from leakgrid_workers.audit.cell import AUDIT_VERSION
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.data.loading import Absent, open_source
+from leakgrid_workers.data.loading import Absent
+from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.errors import InputError
 from leakgrid_workers.jobs import Job
 from leakgrid_workers.recipe import TRAINING_VERSION, Recipe, resolve
 from leakgrid_workers.signals import SIGNALS_VERSION, Scoring
+
+if TYPE_CHECKING:
+    from leakgrid_workers.data.own.reading import Reading
 
 MAX_JOBS = 2_000_000
 GAUSSIAN_EXAMPLE_REPEATS = 10
@@ -65,6 +70,7 @@ class Cell:
             variant.audit.attacks,
             variant.audit.references_used,
             self._shadow_batch,
+            *([variant.data.names_key, variant.data.shows_images] if isinstance(variant.data, OwnData) else []),
         )
 
     @property
@@ -120,6 +126,9 @@ class Plan:
     spec: Spec
     cells: list[Cell]
     sources: dict[DataConfig, Source]
+    readings: dict[DataConfig, "Reading"]
+    """How a user's own data were read."""
+    attachments: dict[str, bytes]
 
     @cached_property
     def sweep_id(self) -> str:
@@ -136,21 +145,15 @@ class Plan:
 
 
 def make_plan(spec: PathLike | Mapping[str, Any], home: Home, overrides: Sequence[str] = ()) -> Plan:
-    sources: dict[DataConfig, Source] = {}
-
-    def source_of(data: DataConfig) -> Source:
-        if data not in sources:
-            sources[data] = open_source(data, home.data_folders)
-        return sources[data]
-
-    checked = validate(load(spec, overrides), source_of)
+    inputs = Inputs(home)
+    checked = validate(load(spec, overrides), inputs)
     _check_job_count(checked)
     cells = [
-        _cell(checked, variant, sources[variant.data], *point)
+        _cell(checked, variant, inputs.source(variant.data), *point)
         for variant in checked.variants
         for point in checked.points(variant)
     ]
-    return Plan(checked, cells, sources)
+    return Plan(checked, cells, inputs.sources, inputs.readings, inputs.attachments)
 
 
 def _check_job_count(spec: Spec) -> None:

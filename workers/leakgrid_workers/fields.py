@@ -13,6 +13,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    @property
+    def as_given(self) -> "Config":
+        """The settings that a spec would write, which for a user's own data or model are other than these."""
+        return self
+
 
 def _number(value: Any) -> float:
     """Read 0.5, "1e-3" or "8/255"."""
@@ -39,6 +44,13 @@ def _whole(value: Any) -> int:
     if isinstance(value, str) and "/" not in value and abs(number) > 2**53:
         return int(Decimal(value.replace("−", "-")))  # a float would round a long seed
     return int(value if isinstance(value, int | np.integer) else number)
+
+
+def _text(value: Any) -> str:
+    """From Python, a column's name may well be a number."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float | np.integer) or value == "":
+        raise ValueError(f"must be text, not {brief(value)}")
+    return str(value)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -82,4 +94,5 @@ def one_of(names: Iterable[str]) -> Callable[[Any], str]:
 
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_whole)]
+Text = Annotated[str, BeforeValidator(_text)]
 Listed = BeforeValidator(as_list)

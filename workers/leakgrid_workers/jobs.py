@@ -58,7 +58,9 @@ def trainer_of(job: Job) -> ModuleType:
     return importlib.import_module(f"leakgrid_workers.trainers.{job.recipe.trainer}")
 
 
-def execute(job: Job, source: Source, device: str = "cpu", weights: bytes | None = None) -> Outcome:
+def execute(
+    job: Job, source: Source, device: str = "cpu", weights: bytes | None = None, attachment: bytes = b""
+) -> Outcome:
     recipe, repeats = job.recipe, range(job.first, job.first + job.count)
     if job.role == "shadow":
         assert isinstance(source, GaussianSource)
@@ -70,9 +72,9 @@ def execute(job: Job, source: Source, device: str = "cpu", weights: bytes | None
         recipe = references.own_recipe(recipe, job.reference)
 
     trainer = trainer_of(job)
-    with _numerics(job, device) as device_name:
+    with _numerics(job, device) as device_name, recipe.model.imported():
         rows = [preprocess(recipe.data, each, source.reserved) for each in rows]
-        work = Work(recipe, job.first, rows, device, job.release)
+        work = Work(recipe, job.first, rows, device, job.release, attachment)
         trained = trainer.train(work) if weights is None else Trained(unpack(weights))
         signals = trainer.score(work, trained.weights, job.scoring)
     if job.reference is not None:

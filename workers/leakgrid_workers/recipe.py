@@ -8,8 +8,9 @@ from pydantic import SerializeAsAny
 
 from leakgrid_workers.data.config import DataConfig, Gaussian
 from leakgrid_workers.fields import Config
-from leakgrid_workers.models.config import LeastSquares, LinearLoss, Logistic, ModelConfig, Network
+from leakgrid_workers.models.config import Convex, LeastSquares, LinearLoss, Logistic, ModelConfig, Network
 from leakgrid_workers.models.linear_loss import CLOSED_FORMS
+from leakgrid_workers.models.own.config import FrozenBackbone
 from leakgrid_workers.seeding import Stream, generator
 from leakgrid_workers.training.config import ADVERSARIES, Adversary, Descent, TrainConfig
 
@@ -56,6 +57,8 @@ class Recipe(Config):
 def trainer_for(data: DataConfig, model: ModelConfig) -> Trainer:
     if isinstance(model, LeastSquares):
         return "least_squares"
+    if isinstance(model, FrozenBackbone):
+        return "softmax"  # for two classes too, since the adversary must go through the backbone
     if isinstance(model, Logistic):
         return "binary" if data.num_classes == 2 else "softmax"
     return "linear_loss" if isinstance(model, LinearLoss) else "network"
@@ -124,9 +127,11 @@ def _sgd(data: DataConfig, model: ModelConfig, train: TrainConfig) -> Descent:
     if isinstance(model, Network):
         return Descent(**_NETWORK_TRAINING | model.DEFAULT_TRAINING | given)
     # Robust softmax regression minimises the objective of its standard twin, so the penalty is model.l2.
-    assert isinstance(model, Logistic)
+    assert isinstance(model, Convex)
     lr = 16 / model.feature_count(data)
     defaults = Descent(epochs=300, batch_size=250, lr=lr, schedule="cosine", momentum=0.9)
+    if isinstance(model, FrozenBackbone):  # its features have length 1, and each step is costly
+        defaults = defaults.model_copy(update={"epochs": 10, "batch_size": 32, "lr": 0.5})
     return defaults.model_copy(update=given | {"weight_decay": model.l2, "augment": False})
 
 

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     REFERENCE_SEED = 7
     RELEASE = 8
     ATTRIBUTE_ATTACK = 9
+    INSIDE_THE_MODEL = 10
 
 
 def generator(stream: Stream, seed: int, n: int, *index: int) -> np.random.Generator:

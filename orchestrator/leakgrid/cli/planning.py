@@ -6,8 +6,10 @@ from leakgrid import describe
 from leakgrid.home import Home
 from leakgrid.ledger import open_ledger
 from leakgrid.plan import Plan
+from leakgrid_workers.text import printable
 
 _VALUES_SHOWN = 12
+_COLUMNS_SHOWN = 100
 
 
 def summarise(plan: Plan, home: Home) -> dict[str, Any]:
@@ -19,6 +21,15 @@ def summarise(plan: Plan, home: Home) -> dict[str, Any]:
         "models": sum(plan.models.values()),
         "cached_models": None if plan.absent else sum(plan.models[key] for key in stored & plan.models.keys()),
         "notes": describe.notes(plan),
+        "data": [
+            {
+                "path": reading.config.settings.path,
+                "rows": reading.pool.description,
+                "epsilon": reading.config.epsilon_unit,
+                "columns": reading.columns,
+            }
+            for reading in plan.readings.values()
+        ],
         "spec": describe.resolved_spec(plan),
     }
 
@@ -38,12 +49,31 @@ def print_plan(summary: dict[str, Any]) -> None:
     )
     for label, text in lines.items():
         print(f"{label:<{max(map(len, lines))}}  {text}")
+    for data in summary["data"]:
+        _print_columns(data)
     for note in summary["notes"]:
         print(f"Note: {note}")
+
+
+def _print_columns(data: dict[str, Any]) -> None:
+    print(f"\n{data['path']}: {data['rows']}. {data['epsilon']}.")
+    columns = data["columns"][:_COLUMNS_SHOWN]
+    for column in columns:
+        missing = f" ({column['missing']:,} missing)" if column["missing"] else ""
+        line = f"  {column['name']:<{max(len(each['name']) for each in columns)}}  {column['read_as']}{missing}"
+        print(printable(line))
+    if len(data["columns"]) > len(columns):
+        print(f"  and {len(data['columns']) - len(columns):,} more, which --format json lists")
 
 
 def _show(value: Any) -> str:
     if isinstance(value, list):
         more = f", and {len(value) - _VALUES_SHOWN:,} more" if len(value) > _VALUES_SHOWN else ""
         return f"[{', '.join(map(_show, value[:_VALUES_SHOWN]))}{more}]"
-    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
+    return (
+        f"{value:.4g}"
+        if isinstance(value, float)
+        else str(value).lower()
+        if isinstance(value, bool | None)
+        else str(value)
+    )

@@ -13,9 +13,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from leakgrid.tables.export import csv_text
 from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.errors import InputError
+from leakgrid_workers.text import printable
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
@@ -34,7 +36,7 @@ def show(table: pd.DataFrame, output_format: str, summarise: Callable[[pd.DataFr
     if output_format == "table":
         summarise(table)
     elif output_format == "csv":
-        table.to_csv(sys.stdout, index=False)
+        sys.stdout.write(csv_text(table))
     elif output_format == "parquet":
         if sys.stdout.isatty():
             raise InputError("Parquet is binary. Send it to a file: add > results.parquet")
@@ -117,11 +119,11 @@ def print_rows(rows: list[dict[str, str]]) -> None:
     for row in rows:
         table.add_row(*row.values())
     # Wider than any terminal: a wrapped line can be read, and a number cut short can't.
-    Console(width=10_000, markup=False, highlight=False).print(table)
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(table)
 
 
 def number(value: Any, form: str = "g") -> str:
-    return "" if pd.isna(value) else format(value, form) if isinstance(value, float) else str(value)
+    return "" if pd.isna(value) else format(value, form) if isinstance(value, float) else printable(str(value))
 
 
 def _with_interval(row: dict[Any, Any], name: str, digits: int) -> str:

@@ -31,10 +31,11 @@ class _Pack:
 
 class Scheduler:
     def __init__(
-        self, capacity: Capacity, sources: dict[DataConfig, Source], ledger: Ledger, stopping: threading.Event
+        self, capacity: Capacity, cargo: dict[Any, Source | bytes], ledger: Ledger, stopping: threading.Event
     ) -> None:
-        self._capacity, self._sources, self._ledger, self._stopping = capacity, sources, ledger, stopping
-        self._shipped: dict[DataConfig, Any] = {}
+        """`cargo` has each source by its data's settings, and each attachment by its key."""
+        self._capacity, self._cargo, self._ledger, self._stopping = capacity, cargo, ledger, stopping
+        self._shipped: dict[DataConfig | str, Any] = {}
         self._losses: Counter[str] = Counter()
         self._queue: deque[_Pack] = deque()
         self._running: dict[Any, _Pack] = {}
@@ -61,16 +62,15 @@ class Scheduler:
     def _submit(self, pack: _Pack) -> Iterator[Result]:
         arguments = []
         for item in list(pack.items):
-            unit, data = item.unit, item.unit.job.recipe.data
+            unit, recipe = item.unit, item.unit.job.recipe
             try:
                 weights = None if item.trains else self._ledger.load("weights", unit.weights_key)
             except LeakgridError as error:
                 pack.items.remove(item)
                 yield Result(item, None, str(error), 0.0)
                 continue
-            if data not in self._shipped:
-                self._shipped[data] = ray.put(self._sources[data])
-            arguments.append((unit.job, self._shipped[data], weights))
+            attachment = recipe.model.attachment
+            arguments.append((unit.job, self._ship(recipe.data), weights, attachment and self._ship(attachment)))
         if arguments:
             task = (tasks.on_gpu if pack.on_gpu else tasks.on_cpu).options(
                 name=pack.items[0].unit.cell_name,
@@ -78,6 +78,11 @@ class Scheduler:
                 num_gpus=self._capacity.gpus if pack.on_gpu else 0,
             )
             self._running[task.remote(arguments, "cuda" if pack.on_gpu else "cpu")] = pack
+
+    def _ship(self, key: DataConfig | str) -> Any:
+        if key not in self._shipped:
+            self._shipped[key] = ray.put(self._cargo[key])
+        return self._shipped[key]
 
     def _collect(self, stream: Any) -> Iterator[Result]:
         pack = self._running[stream]

@@ -12,14 +12,17 @@ from leakgrid_workers.jobs import Job, Outcome, execute, trainer_of
 Report = tuple[Outcome | None, str, float]
 
 
-def run_pack(pack: list[tuple[Job, Any, bytes | None]], device: str) -> Iterator[Report]:
-    """Run (job, reference to its data, stored weights) in turn, and hand over each result as it finishes."""
-    for job, source, weights in pack:
+def run_pack(pack: list[tuple[Job, Any, bytes | None, Any]], device: str) -> Iterator[Report]:
+    """Run (job, reference to its data, stored weights, reference to its attachment) in turn, and yield each result."""
+    for job, source, weights, attachment in pack:
         started = time.monotonic()
         try:
             trainer_of(job)
             started = time.monotonic()  # torch's import happens once, and would skew the time left
-            outcome, cause = execute(job, ray.get(source), device, weights), ""
+            outcome, cause = (
+                execute(job, ray.get(source), device, weights, ray.get(attachment) if attachment else b""),
+                "",
+            )
         except Exception as error:
             outcome, cause = None, describe_error(error)
         yield outcome, cause, time.monotonic() - started

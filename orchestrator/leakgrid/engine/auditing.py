@@ -13,6 +13,7 @@ from leakgrid.plan import Cell, Unit
 from leakgrid.predictions import predicted_membership
 from leakgrid_workers.arrays import Arrays, pack, unpack
 from leakgrid_workers.audit.cell import audit, audit_epoch
+from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.pool import Pool
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.fisher.kinds import fil_kind, fil_obstacle
@@ -52,9 +53,11 @@ def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, An
         "signals": [unit.signals_key for unit in targets],
         "details": cell.audit_key,
     }
+    if isinstance(data, OwnData):
+        body |= {"names": data.names_key, "data": f"{body['data']}. {data.epsilon_unit}"}
     # Stored, since they take milliseconds and the row is read many times.
     body["theory"] = predicted_membership(cell.axes, describe.settings(cell), body)
-    images = _extreme_images(cell, models, source) if "fil_mean" in result.metrics else {}
+    images = _extreme_images(cell, models, source) if "fil_mean" in result.metrics and data.shows_images else {}
     return body, pack(replace(result.details, images=images).flatten())
 
 
@@ -62,6 +65,8 @@ def _extreme_images(cell: Cell, models: Signals, source: Source) -> Arrays:
     """The first repeat's members with the highest exact η, and those with the lowest. IRFIL leaves no extremes."""
     is_exact = fil_kind(cell.recipe, cell.scoring) == "exact"
     if not (is_exact and isinstance(source, Pool) and source.stored.ndim == 4) or cell.recipe.irfil:
+        return {}
+    if source.stored.shape[1] not in (1, 3, 4):
         return {}
     order, count = np.argsort(-models.members["fil"][0], kind="stable"), min(_IMAGES_PER_END, cell.recipe.n // 2)
     chosen = np.r_[order[:count], order[::-1][:count]]

@@ -122,6 +122,7 @@ def _begin(ledger: Ledger, plan: Plan) -> None:
             or any(unit.signals_key not in signals or unit.weights_key not in weights for unit in cell.units())
         )
     )
+    ledger.save({("names", each.config.names_key): each.names for each in plan.readings.values()}, {})
     versions = {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}}
     record = SweepRecord(plan.sweep_id, plan.spec.name, describe.resolved_spec(plan), versions, "running")
     bodies = (

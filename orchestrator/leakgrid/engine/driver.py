@@ -29,7 +29,7 @@ def drive(link: Link, plan: Plan, home: Home) -> None:
 
         needs_gpu = any(item.unit.job.uses_torch for item in sweep.items)
         with open_cluster(link, home, plan.spec.resources, needs_gpu) as capacity:
-            scheduler = Scheduler(capacity, plan.sources, ledger, link.stopping)
+            scheduler = Scheduler(capacity, {**plan.sources, **plan.attachments}, ledger, link.stopping)
             sweep.slots = capacity.slots(needs_gpu)
             sweep.report()
             for wave in sweep.waves():

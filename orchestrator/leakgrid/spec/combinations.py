@@ -5,7 +5,7 @@ from typing import Any
 
 from leakgrid.spec.document import Document, KeyPath, choose_from
 from leakgrid_workers.data.config import DataConfig, Gaussian
-from leakgrid_workers.data.images import Digits, Images
+from leakgrid_workers.data.images import Images
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.fields import UnknownName
 from leakgrid_workers.fisher.kinds import whole_fits
@@ -46,6 +46,8 @@ def check_together(
         for index in [index for index, n in enumerate(sizes) if n > limit][:3]:
             why = "n × d is limited" if isinstance(data, Gaussian) else "some rows must be left as non-members"
             why = "that is the size of the training split" if data.fixed_split else why
+            if (reserved := open_source(data).reserved) is not None:
+                why += f", and {len(reserved):,} are reserved for preprocessing"
             message = f"{sizes[index]:,} is beyond the {data.kind} data. Allowed: 1 to {limit:,} ({why})."
             document.report(("grid", "n", index), message)
         if (
@@ -57,8 +59,10 @@ def check_together(
         for model in configs["model"]:
             _check_model(document, where("model", "kind"), data, model, methods, bool(radii))
             smallest = min([*sizes, *(each.batch_size - 1 for each in configs["train"] if each.batch_size)], default=2)
-            if isinstance(model, Resnet18) and isinstance(data, Digits) and smallest < 2:
-                message = "resnet18 shrinks digits to one pixel, so BatchNorm needs n from 2 and a batch_size from 3."
+            if isinstance(model, Resnet18) and max(data.input_shape[1:], default=9) <= 8 and smallest < 2:
+                message = (
+                    "resnet18 shrinks these images to one pixel, so BatchNorm needs n from 2 and a batch_size from 3."
+                )
                 document.report(where("model", "kind"), message)
             for section, key, message in dict.fromkeys(_fil_problems(data, model, configs, _is_robust(methods, radii))):
                 document.report(where(section, key), message)

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from leakgrid_workers.errors import InputError
@@ -18,6 +19,10 @@ class Document:
     places: dict[KeyPath, str] = field(default_factory=dict)
     """Such as "line 4" or "--set"."""
     problems: dict[tuple[str, str, str], None] = field(default_factory=dict)
+    folder: Path = field(default_factory=Path.cwd)
+    """What its paths are relative to."""
+    objects: dict[str, Any] = field(default_factory=dict)
+    """What was given from Python and is no plain value, by the name that stands for it."""
 
     def report(self, path: KeyPath, message: str, place: str | None = None) -> None:
         known = (self.places[path[:end]] for end in range(len(path), 0, -1) if path[:end] in self.places)

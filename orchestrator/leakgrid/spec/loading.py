@@ -7,6 +7,7 @@ from typing import Any
 
 from leakgrid.home import PathLike
 from leakgrid.spec.document import Document, KeyPath, nearest
+from leakgrid.spec.objects import name_objects
 from leakgrid.spec.reader import parse, read_file, read_text
 from leakgrid_workers.errors import InputError
 
@@ -37,6 +38,8 @@ def load(spec: PathLike | Mapping[str, Any], overrides: Sequence[str] = ()) -> D
         _expand_kind(document.values, section)
     if isinstance(document.values.get("grid"), dict):
         document.values["grid"] = _flatten_grid(document, document.values["grid"], ())
+    if isinstance(spec, Mapping):
+        name_objects(document)
     for override in overrides:
         _override(document, override)
     return document

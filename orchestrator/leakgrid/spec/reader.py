@@ -4,7 +4,6 @@ Scalars stay strings, and each setting reads its own. YAML's guesses are traps h
 text, 010 for eight and 1:30 for ninety.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,18 +14,13 @@ import yaml
 
 from leakgrid.spec.document import Document, KeyPath
 from leakgrid_workers.errors import InputError
+from leakgrid_workers.text import decode
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 20
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 # What word processors and web pages put in place of spaces and quotes.
 _PASTED = str.maketrans("\u00a0\u202f\u201c\u201d\u2018\u2019", "  \"\"''", "\ufeff\u200b\x1a")
 
@@ -39,11 +33,9 @@ def read_file(path: Path) -> Document:
         raise InputError(f"Can't read the spec {path}: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MB, the limit for a spec.")
-    try:
-        text = raw.decode(next((codec for mark, codec in _MARKS if raw.startswith(mark)), "utf-8"))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return read_text(text, str(path))
+    document = read_text(decode(raw), str(path))
+    document.folder = path.absolute().parent
+    return document
 
 
 def read_text(text: str, origin: str) -> Document:

@@ -13,10 +13,11 @@ from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.data.kinds import DATA_KINDS
 from leakgrid_workers.fields import Config, UnknownName, brief, one_of
 from leakgrid_workers.models.config import MODEL_KINDS
+from leakgrid_workers.models.own.config import OWN_MODEL_KINDS
 from leakgrid_workers.release import Release
 from leakgrid_workers.training.config import TrainConfig
 
-KINDS: dict[str, Mapping[str, type[Config]]] = {"data": DATA_KINDS, "model": MODEL_KINDS}
+KINDS: dict[str, Mapping[str, type[Config]]] = {"data": DATA_KINDS, "model": {**MODEL_KINDS, **OWN_MODEL_KINDS}}
 PLAIN: dict[str, type[Config]] = {
     "train": TrainConfig,
     "audit": AuditConfig,
@@ -65,6 +66,8 @@ def explain(error: ErrorDetails, allowed_keys: list[str]) -> str:
         return unknown_key(str(error["loc"][-1]), allowed_keys)
     if isinstance(cause := context.get("error"), UnknownName):
         return f"{cause}.{choose_from(cause.value, cause.allowed)}"
+    if kind == "missing":
+        return "is required."
     if cause:
         return f"{cause}."
     if kind in _BOUNDS:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from leakgrid.spec.combinations import check_together
 from leakgrid.spec.document import Document, KeyPath, nearest
+from leakgrid.spec.inputs import Inputs
 from leakgrid.spec.model import Methods, Name, Radii, Sizes, Spec, Variant
 from leakgrid.spec.sections import GRID_KEYS, expand, explain, setting_names, unknown_key
 from leakgrid_workers.data.config import DataConfig
@@ -21,7 +22,7 @@ _TOP_KEYS = ["name", "data", "model", "grid", "repeats", "seed", "train", "audit
 _SECTIONS = ("data", "model", "train", "audit", "release", "")
 
 
-def validate(document: Document, open_source: Callable[[DataConfig], Source]) -> Spec:
+def validate(document: Document, inputs: Inputs) -> Spec:
     values = document.values
     for key in [key for key in values if key not in _TOP_KEYS][:50]:
         document.report((key,), unknown_key(key, _TOP_KEYS))
@@ -44,11 +45,13 @@ def validate(document: Document, open_source: Callable[[DataConfig], Source]) ->
     _check_cell_count(document, set(sizes), set(radii), chosen_methods, axes)
 
     sections = {section: expand(document, section, axes) for section in _SECTIONS}
+    sections["data"] = inputs.read_data(document, sections["data"])
+    sections["model"] = inputs.try_models(document, sections["model"], [data for _, data in sections["data"]])
     resources = expand(document, "resources", {})
     if sizes and any(map(_is_all, as_list(grid["n"]))):
-        everything = _training_rows(document, [data for _, data in sections["data"]], open_source)
+        everything = _training_rows(document, [data for _, data in sections["data"]], inputs.source)
         sizes = tuple(everything if _is_all(size) else n for size, n in zip(as_list(grid["n"]), sizes, strict=True))
-    check_together(document, sections, sizes, radii, methods, open_source)
+    check_together(document, sections, sizes, radii, methods, inputs.source)
     document.raise_problems()
 
     variants = []

@@ -6,6 +6,7 @@ import pandas as pd
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables.cells import details_of
 from leakgrid.tables.examples import example_columns
+from leakgrid.tables.names import named
 from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.signals import IRFIL
 
@@ -43,9 +44,9 @@ def fil_histograms(ledger: Ledger, cells: list[CellRecord], bins: int = 40) -> p
         eta, labels = (columns[name][columns["member"]] for name in ("fil", "label"))
         if labels.dtype.kind != "f" and len(classes := np.unique(labels)) <= 10 and np.ptp(eta) > 1e-9 * eta.max():
             edges = np.histogram_bin_edges(eta, bins)
-            for label in classes:
+            for label, name in zip(classes, named(ledger, cell, "label", classes), strict=True):
                 shares = np.histogram(eta[labels == label], edges)[0] / (labels == label).sum()
-                tables.append(pd.DataFrame({**cell.axes, "label": label, "fil": edges, "share": [*shares, shares[-1]]}))
+                tables.append(pd.DataFrame({**cell.axes, "label": name, "fil": edges, "share": [*shares, shares[-1]]}))
     return _stack(tables)
 
 
@@ -54,7 +55,7 @@ def image_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     rows = []
     for cell in cells:
         details = details_of(ledger, cell) if cell.settings["audit.example_repeats"] else None
-        images = details.images if details else {}
+        images = {name: named(ledger, cell, name, values) for name, values in details.images.items()} if details else {}
         for index in range(count := len(images.get("fil", ()))):
             place = {"end": "most" if index < count // 2 else "least", "rank": index % (count // 2) + 1}
             rows.append(cell.axes | place | {name: values[index] for name, values in images.items()})

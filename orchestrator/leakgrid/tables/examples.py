@@ -5,6 +5,7 @@ import pandas as pd
 
 from leakgrid.ledger import CellRecord, Ledger
 from leakgrid.tables.cells import attacks_of, details_of
+from leakgrid.tables.names import named
 from leakgrid_workers.arrays import Arrays, unpack
 from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.audit.measures import ATTRIBUTE_ATTACKS
@@ -49,18 +50,25 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
 
 def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     tables = [
-        pd.DataFrame({**cell.axes, **{name: values.ravel() for name, values in columns.items()}})
+        pd.DataFrame(
+            {**cell.axes, **{name: named(ledger, cell, name, values.ravel()) for name, values in columns.items()}}
+        )
         for cell in cells
         if (columns := example_columns(ledger, cell))
     ]
     names = [*cells[0].axes, *_PER_EXAMPLE, *(f"mia_{attack}_score" for attack in attacks_of(cells))]
     names += [name for name in _WHERE_MEASURED if any(name in table for table in tables)]
-    return (pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=names)
+    return _of_one_type((pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()).reindex(columns=names))
 
 
 def exposed_table(ledger: Ledger, cells: list[CellRecord], top: int) -> pd.DataFrame:
     rows = [cell.axes | row for cell in cells for row in _most_exposed(ledger, cell, top)]
-    return pd.DataFrame(rows, columns=[*cells[0].axes, *_EXPOSED])
+    return _of_one_type(pd.DataFrame(rows, columns=[*cells[0].axes, *_EXPOSED]))
+
+
+def _of_one_type(table: pd.DataFrame) -> pd.DataFrame:
+    """One file of a sweep may have numbers for names, and another text."""
+    return table.astype({name: str for name in ("example_id", "label") if table[name].dtype == object})
 
 
 def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, object]]:
@@ -74,7 +82,8 @@ def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, 
     members |= {"score": scores[:, :per_side].ravel(), "false_positive_rate": (per_side - np.ravel(below)) / per_side}
     order = np.lexsort([-members["score"], members["false_positive_rate"]])
     chosen = order[np.sort(np.unique(members["example_id"][order], return_index=True)[1])[:top]]
+    found = {name: named(ledger, cell, name, values[chosen]).tolist() for name, values in members.items()}
     return [
-        {"rank": rank, "attack": attack, **{name: values[index].item() for name, values in members.items()}}
-        for rank, index in enumerate(chosen, start=1)
+        {"rank": index + 1, "attack": attack, **{name: values[index] for name, values in found.items()}}
+        for index in range(len(chosen))
     ]

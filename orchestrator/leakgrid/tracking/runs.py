@@ -13,6 +13,7 @@ from leakgrid.home import Home
 from leakgrid.ledger import CellRecord, Ledger, SweepRecord
 from leakgrid.tables.cells import cell_row
 from leakgrid.tables.examples import examples_table
+from leakgrid.tables.export import csv_text
 from leakgrid.tracking.store import experiment_id
 from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
@@ -73,7 +74,7 @@ class SweepRuns:
                 self._client.delete_tag(run_id, "leakgrid.error")
             file, examples = self._scratch / "per_example.csv", examples_table(ledger, [cell])
             # The axes go last, since the UI's preview has room for only a few columns.
-            examples[[*examples.columns[len(cell.axes) :], *cell.axes]].to_csv(file, index=False)
+            file.write_text(csv_text(examples[[*examples.columns[len(cell.axes) :], *cell.axes]]), "utf-8")
             self._client.log_artifact(run_id, str(file))
         # Last, because FINISHED is what says that nothing is missing.
         self._client.set_terminated(run_id, "FINISHED" if cell.audit else "FAILED")

@@ -32,6 +32,8 @@ def _create_database(path: Path) -> None:
         for leftover in path.parent.glob(f"{partial.name}*"):
             leftover.unlink()
         MlflowClient(tracking_uri=f"sqlite:///{partial}").search_experiments(max_results=1)
+        if path.with_name("ledger.db").exists():  # it is in a home
+            partial.chmod(0o600)
         partial.replace(path)
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")  # faster, and the UI can read during a write

@@ -37,6 +37,7 @@ FLAGS = {
         "Marginal FIL describes the minimiser, so it is left empty."
     ),
     "no_fil_undefined": "In some repeat the weights have no derivative in the data, so FIL is left empty.",
+    "no_fil_no_head": "The logits don't come from a torch.nn.Linear layer, whose inputs FIL is measured on.",
     "no_fil_too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
 }
 

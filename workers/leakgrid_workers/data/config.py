@@ -58,6 +58,16 @@ class DataConfig(Config):
         return False
 
     @property
+    def mirrored(self) -> bool:
+        """Whether a mirror image keeps its class."""
+        return False
+
+    @property
+    def shows_images(self) -> bool:
+        """Whether a report may show them."""
+        return True
+
+    @property
     def attributes(self) -> dict[str, Attribute]:
         """A table's columns by name."""
         return {}

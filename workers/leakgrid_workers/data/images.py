@@ -18,7 +18,6 @@ class Images(DataConfig):
     USUAL_EPSILON: ClassVar[float]
     NORMALISATION: ClassVar[tuple[float, float]]
     MIRRORED: ClassVar[bool] = False
-    """Whether a mirror image keeps its class."""
 
     classes: Annotated[tuple[Whole, ...], Listed] | None = None
     pca: Annotated[Whole, Field(ge=1)] | None = None
@@ -56,6 +55,10 @@ class Images(DataConfig):
     @property
     def is_pixels(self) -> bool:
         return not self.pca
+
+    @property
+    def mirrored(self) -> bool:
+        return self.MIRRORED
 
     @property
     def fitted_on(self) -> str | None:

@@ -24,9 +24,14 @@ def preprocess(config: DataConfig, rows: Rows, reserved: Array | None) -> Rows:
         units, centre = np.full(config.pca, linalg.norm(sample, axis=1).max()), sample.mean(axis=0)
         x = (x - centre) @ _components(sample - centre, config.pca)
     else:
-        numbers, spread = config.movable(), sample.std(axis=0)
-        units = np.where(numbers & (spread > 0), spread, 1.0)
-        x = x - numbers * sample.mean(axis=0)
+        # A missing number takes no part in the fit, and then becomes the mean.
+        numbers, known = config.movable(), ~np.isnan(sample)
+        count = np.maximum(known.sum(axis=0), 1)
+        centre = np.where(known, sample, 0).sum(axis=0) / count
+        spread = np.sqrt(np.square(np.where(known, sample - centre, 0)).sum(axis=0) / count)
+        varies = np.fmax.reduce(sample) > np.fmin.reduce(sample)  # rounding gives a constant a tiny spread
+        units = np.where(numbers & varies & (spread > 0), spread, 1.0)
+        x = np.where(np.isnan(x), 0, x - numbers * centre)
     return replace(rows, stored=x / units, peak=1, units=units)
 
 

@@ -23,6 +23,8 @@ def fil_obstacle(recipe: Recipe, scoring: Scoring) -> str | None:
         return "no_fil_leftover" if recipe.descent and recipe.epsilon > recipe.data.mu else None
     if recipe.trainer in ("least_squares", "binary"):
         return None
+    if not recipe.model.feature_count(recipe.data):
+        return "no_fil_no_head"
     fits = recipe.model.feature_count(recipe.data) <= MAX_HESSIAN_SIDE if scoring.kronecker else full_fits(recipe)
     return None if fits else "no_fil_too_large"
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -29,6 +30,18 @@ class ModelConfig(Config):
     def multiplications(self, data: DataConfig) -> int:
         """The rough cost of one example's forward pass, which orders and packs the work."""
         return self.feature_count(data) * data.num_classes
+
+    def scoring_batch(self, data: DataConfig) -> int:
+        return 250
+
+    @property
+    def attachment(self) -> str | None:
+        """The key of a large file that each job must be handed."""
+        return None
+
+    def imported(self) -> AbstractContextManager[Any]:
+        """Makes any code that the model brings with it importable."""
+        return nullcontext()
 
 
 class LinearLoss(ModelConfig):

@@ -21,6 +21,7 @@ class Work:
     rows: list[Rows]
     device: str = "cpu"
     release: Release = NO_NOISE
+    attachment: bytes = b""
 
     def noisy(self, weights: Arrays, sigma: float | None) -> Arrays:
         """A simulated release. The draw is the same at every σ, so that a σ axis traces a smooth curve."""

@@ -11,6 +11,7 @@ from leakgrid_workers.fisher.inference import deciles, infer_attribute
 from leakgrid_workers.fisher.linear import at_kink
 from leakgrid_workers.models.config import Convex
 from leakgrid_workers.models.convex import Problem, with_constant
+from leakgrid_workers.models.own.config import FrozenBackbone
 from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import IRFIL, Scoring
 from leakgrid_workers.trainers.common import Findings, Trained, Work
@@ -104,6 +105,8 @@ def _at_unit_noise(work: Work, problem: Problem, jacobians: Jacobians | None) ->
         # PCA's axes are orthonormal, so the sum is the same over pixels, of which there are more.
         "mse_bound": _inverse(in_units / (np.prod(data.SHAPE) if isinstance(data, Images) else size)),
     }
+    if isinstance(work.recipe.model, FrozenBackbone):  # a bound on its features says nothing of the pixels
+        members["mse_bound"] = np.full(len(eta), np.nan)
     everyone = np.ones(len(eta), dtype=bool)
     return Findings(members, diagnostics={"fil_dataset": jacobians.group_eta(problem.everything, everyone)})
 

@@ -1,5 +1,10 @@
 """Neural networks."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
 import torch
 
 from leakgrid_workers.arrays import Arrays
@@ -7,23 +12,30 @@ from leakgrid_workers.fisher.kinds import fil_obstacle
 from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import head_eta, softmax_eta
 from leakgrid_workers.models.networks import Classifier, build
+from leakgrid_workers.models.own.building import Wrapped, network
+from leakgrid_workers.models.own.config import Backbone, OwnNetwork
 from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Scoring, Signals
 from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
-from leakgrid_workers.trainers.robustness import attack
+from leakgrid_workers.trainers.robustness import attack, resident
 from leakgrid_workers.training.loop import fit
-from leakgrid_workers.training.resident import Resident
 
 
 def train(work: Work) -> Trained:
     model = initial_model(work)
-    curves = fit(model, Resident(work.rows[0], work.device), work.recipe, work.first)
+    with _seeded(work, Stream.INSIDE_THE_MODEL):
+        curves = fit(model, resident(work), work.recipe, work.first)
     return Trained({name: tensor.cpu().numpy() for name, tensor in model.state_dict().items()}, curves)
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
+    with _seeded(work, Stream.INSIDE_THE_MODEL):
+        return _score(work, weights, scoring)
+
+
+def _score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     (rows,), recipe, sigma = work.rows, work.recipe, work.release.noise_std
-    model, data = initial_model(work), Resident(rows, work.device)
+    model, data = initial_model(work), resident(work)
     # BatchNorm's statistics get no noise, which could make a variance negative.
     noisy = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, sigma)
     logits = data.logits(_load(model, weights | noisy))
@@ -39,15 +51,35 @@ def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     return classifier_signals(rows, logits, attacked, Findings(fil, diagnostics={"noise_std": sigma} if sigma else {}))
 
 
-def _load(model: Classifier, weights: Arrays) -> Classifier:
+def _load(model: Classifier | Wrapped, weights: Arrays) -> Classifier | Wrapped:
     model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return model
 
 
-def initial_model(work: Work) -> Classifier:
+def initial_model(work: Work) -> Classifier | Wrapped:
     """Initialised on the host, so that every device and every method starts from the same weights."""
-    seed = int(work.recipe.generator(Stream.INITIAL_WEIGHTS, work.first).integers(2**63))
-    with torch.random.fork_rng(devices=[]):
+    config, data = work.recipe.model, work.recipe.data
+    with _seeded(work, Stream.INITIAL_WEIGHTS):
+        if isinstance(config, OwnNetwork):
+            assert not isinstance(config.settings, Backbone)
+            trial = config.trial(data)
+            return network(config.settings, config.code, trial.problem, trial.head).to(work.device)
+        return build(config, data).to(work.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@contextmanager
+def _seeded(work: Work, stream: Stream) -> Iterator[None]:
+    """Seed the global generators, which dropout and a user's own code draw from."""
+    seed, on_gpu = int(work.recipe.generator(stream, work.first).integers(2**63)), work.device.startswith("cuda")
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([work.device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
-        model = build(work.recipe.model, work.recipe.data)
-    return model.to(work.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

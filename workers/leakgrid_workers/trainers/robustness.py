@@ -16,6 +16,10 @@ from leakgrid_workers.training.resident import Resident
 _COLLAPSE_ROWS = 500
 
 
+def resident(work: Work) -> Resident:
+    return Resident(work.rows[0], work.device, work.recipe.model.scoring_batch(work.recipe.data))
+
+
 def attack(model: nn.Module, data: Resident, work: Work, logits: Array, scoring: Scoring) -> Findings:
     recipe, (rows,) = work.recipe, work.rows
     clean = predictions(logits, rows.y)

@@ -1,4 +1,9 @@
-"""Softmax regression: solved to optimality, and from there trained against the adversary if there is one."""
+"""Softmax regression: solved to optimality, and from there trained against the adversary if there is one.
+
+Its inputs are the rows themselves, or a frozen backbone's features of them.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,54 +13,78 @@ from leakgrid_workers.arrays import Array, Arrays
 from leakgrid_workers.fisher.kinds import fil_obstacle, whole_fits
 from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import softmax_eta
+from leakgrid_workers.models.own.building import Embedded, Embedding
+from leakgrid_workers.models.own.config import Backbone, FrozenBackbone
 from leakgrid_workers.signals import Scoring, Signals
 from leakgrid_workers.trainers import convex
 from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
-from leakgrid_workers.trainers.robustness import attack
+from leakgrid_workers.trainers.robustness import attack, resident
 from leakgrid_workers.training.loop import fit, training_attacker
 from leakgrid_workers.training.resident import Resident
 
+_LAST_BACKBONE: dict[tuple[str, str], Embedding] = {}
+
 
 def train(work: Work) -> Trained:
-    solved = convex.train(work)
+    solved = convex.train(_on_features(work))
     if work.recipe.descent is None:
         return solved
     model = _module(work, solved.weights["w"])
-    curves = fit(model, Resident(work.rows[0], work.device), work.recipe, work.first)
+    curves = fit(model, resident(work), work.recipe, work.first)
     w = np.column_stack([parameter.detach().cpu().numpy() for parameter in model.parameters()])
     return Trained({"w": w.astype(np.float64)}, curves)
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     (rows,), recipe = work.rows, work.recipe
-    data = Resident(rows, work.device)
+    data, linear = resident(work), _on_features(work)
     if scoring is None or (recipe.is_solved and not scoring.kronecker and whole_fits(recipe)):
-        released, found = convex.release(work, weights, scoring)
+        released, found = convex.release(linear, weights, scoring)
     else:
-        released, found = _release_with_eta_alone(work, weights["w"], data, scoring)
-    logits = convex.columns(work) @ released.T
+        released, found = _release_with_eta_alone(work, linear, weights["w"], data, scoring)
+    logits = convex.columns(linear) @ released.T
     if scoring is None:
         return classifier_signals(rows, logits)
     return classifier_signals(rows, logits, attack(_module(work, released), data, work, logits, scoring), found)
 
 
-def _release_with_eta_alone(work: Work, w: Array, data: Resident, scoring: Scoring) -> tuple[Array, Findings]:
+def _release_with_eta_alone(
+    work: Work, linear: Work, w: Array, data: Resident, scoring: Scoring
+) -> tuple[Array, Findings]:
     (rows,), recipe, sigma = work.rows, work.recipe, work.release.noise_std
     members, found = slice(recipe.n), Findings(diagnostics={"noise_std": sigma} if sigma else {})
     if not fil_obstacle(recipe, scoring):
-        x, model = rows.flat()[members], _module(work, w)
+        x, model = linear.rows[0].flat()[members], _module(work, w)
         if attacker := training_attacker(recipe, work.first):
             # A proxy: the formula at the examples that the model was trained on, with their shifts held fixed.
-            x = data.map(model, lambda x, y: attacker.perturb(model, x, y).flatten(1), members).astype(float)
+            x = data.map(model, lambda x, y: model[0](attacker.perturb(model, x, y)), members).astype(float)
         formula = kronecker_eta if scoring.kronecker else softmax_eta
         eta = formula(x, rows.y[members], w, convex.config(work).l2) / (sigma or 1)
         found.members.update(fil=eta, fil_features=eta)
     return work.noisy({"w": w}, sigma)["w"], found
 
 
-def _module(work: Work, w: Array) -> nn.Module:
+def _module(work: Work, w: Array) -> nn.Sequential:
     config, d = convex.config(work), work.recipe.model.feature_count(work.recipe.data)
     layer = nn.Linear(d, len(w), bias=config.intercept, device="meta")
     state = {"weight": w[:, :d], "bias": w[:, -1]} if config.intercept else {"weight": w}
     layer.load_state_dict({name: torch.tensor(state[name], dtype=torch.float32) for name in state}, assign=True)
-    return nn.Sequential(nn.Flatten(), layer).to(work.device)
+    return nn.Sequential(_features(work), layer).to(work.device)
+
+
+def _features(work: Work) -> nn.Module:
+    if not isinstance(model := work.recipe.model, FrozenBackbone):
+        return nn.Flatten()
+    key = model.identity, work.device
+    if key not in _LAST_BACKBONE:
+        assert isinstance(model.settings, Backbone)
+        _LAST_BACKBONE.clear()
+        _LAST_BACKBONE[key] = Embedding(model.settings, work.attachment, work.device)
+    return Embedded(_LAST_BACKBONE[key])
+
+
+def _on_features(work: Work) -> Work:
+    """With the rows that the linear layer sees."""
+    if not isinstance(work.recipe.model, FrozenBackbone):
+        return work
+    return replace(work, rows=[replace(work.rows[0], stored=resident(work).logits(_features(work)), peak=1)])

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.optim.swa_utils import update_bn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid_workers.arrays import Arrays
-from leakgrid_workers.data.images import Images
 from leakgrid_workers.errors import NumericalError
 from leakgrid_workers.recipe import Recipe
 from leakgrid_workers.seeding import Stream
@@ -96,14 +95,27 @@ def _settle_batch_norm(model: nn.Module, data: Resident, recipe: Recipe, repeat:
 
     Running averages lag, and small n means few steps, so they would bias every result by an amount that depends on n.
     """
-    update_bn(_Batches(data, recipe, repeat).against(copy.deepcopy(model)), model)
+    # A layer that its model keeps in eval mode is frozen, and keeps its statistics.
+    momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.training}
+    if not momenta:
+        return
+    batches = _Batches(data, recipe, repeat).against(copy.deepcopy(model))
+    for layer in momenta:
+        layer.reset_running_stats()
+        layer.momentum = None
+    # Forked, or an audit would change what dropout draws next.
+    with torch.no_grad(), torch.random.fork_rng([data.y.device] if data.y.is_cuda else []):
+        for x, _ in batches:
+            model(x)
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
 
 
 class _Batches:
     def __init__(self, data: Resident, recipe: Recipe, repeat: int) -> None:
         assert recipe.descent is not None
         self._data, self._augment = data, recipe.descent.augment
-        self._mirror = isinstance(recipe.data, Images) and recipe.data.MIRRORED
+        self._mirror = recipe.data.mirrored
         self._attacker = training_attacker(recipe, repeat)
         self._rng = recipe.generator(Stream.BATCHES, repeat)
         self.count = math.ceil(data.n / recipe.descent.batch_size)

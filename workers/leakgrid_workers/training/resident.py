@@ -10,15 +10,13 @@ from leakgrid_workers.arrays import Array
 from leakgrid_workers.data.rows import Rows
 from leakgrid_workers.training.adversary import evaluating
 
-_BATCH = 250
-
 
 class Resident:
-    def __init__(self, rows: Rows, device: str) -> None:
+    def __init__(self, rows: Rows, device: str, batch: int = 250) -> None:
         self.n = rows.n
         self.stored = torch.from_numpy(rows.stored).to(device)
         self.y = torch.from_numpy(rows.y.astype(np.int64)).to(device)
-        self._peak = rows.peak
+        self._peak, self._batch = rows.peak, batch
 
     def inputs(self, stored: Tensor) -> Tensor:
         x = stored.float() / self._peak
@@ -29,6 +27,6 @@ class Resident:
 
     def map(self, model: nn.Module, function: Callable[[Tensor, Tensor], Tensor], rows: slice) -> Array:
         """Apply `function(x, y)` by the batch, in eval mode and with no augmentation."""
-        batches = zip(self.stored[rows].split(_BATCH), self.y[rows].split(_BATCH), strict=True)
+        batches = zip(self.stored[rows].split(self._batch), self.y[rows].split(self._batch), strict=True)
         with evaluating(model), torch.no_grad():
             return torch.cat([function(self.inputs(stored), y) for stored, y in batches]).cpu().numpy()

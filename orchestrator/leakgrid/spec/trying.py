@@ -1,0 +1,91 @@
+"""Running a model's trial batch. A child process does it, so the user's code never runs in the caller's own."""
+
+import hashlib
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from leakgrid_workers.data.config import DataConfig
+from leakgrid_workers.errors import InputError
+from leakgrid_workers.models.own.config import Backbone, FrozenBackbone, OwnModel, OwnNetwork, OwnSettings, PythonModel
+from leakgrid_workers.models.own.weights import read_weights
+
+TRIAL_SECONDS = 600
+
+
+def try_model(
+    settings: OwnSettings, folder: Path, data: Sequence[DataConfig], objects: Mapping[str, Any]
+) -> tuple[OwnModel, bytes]:
+    """The model as a recipe holds it, and its weights if it has any."""
+    weights = read_weights(Path(settings.weights)) if isinstance(settings, Backbone) else b""
+    target, search_path = _target(settings, folder, objects) if isinstance(settings, PythonModel) else (None, [])
+    problems = list(dict.fromkeys((each.input_shape, each.num_classes) for each in data))
+    trials, code, code_digest = _run((settings, target, search_path, problems, weights))
+
+    described = [settings.model_dump(mode="json", exclude={"factory", "weights"}), code_digest]
+    content = target.encode() if isinstance(target, str) else _steady(target) if target else weights
+    identity = hashlib.sha256(json.dumps(described, sort_keys=True).encode() + content).hexdigest()[:32]
+    fields = {"kind": settings.kind, "identity": identity, "settings": settings, "trials": trials, "code": code}
+    if isinstance(settings, Backbone):
+        return FrozenBackbone(**fields, l2=settings.l2, intercept=settings.intercept), weights
+    return OwnNetwork(**fields), b""
+
+
+def _target(settings: PythonModel, folder: Path, objects: Mapping[str, Any]) -> tuple[str | bytes, list[str]]:
+    """The factory as `Code` names it, and where its imports are looked for."""
+    callers = [str(Path(entry).absolute()) for entry in sys.path]
+    if settings.factory in objects:
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps(objects[settings.factory]), callers
+        except Exception as error:
+            raise InputError(f"{settings.factory} can't be sent to workers ({error}). Move it to a file.") from None
+    place, _, name = settings.factory.rpartition(":")
+    if not place or place == "__main__":
+        raise InputError(f"{settings.factory} is not in a file. Give the function itself, or write my_nets.py:build.")
+    if not place.endswith(".py"):
+        return settings.factory, [str(folder), *callers]
+    if not (file := Path(place)).is_file():
+        raise InputError(f"There is no file {file}.")
+    parts, root = [file.stem] * (file.stem != "__init__"), file.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():  # so that relative imports work
+        parts, root = [root.name, *parts], root.parent
+    return f"{'.'.join(parts)}:{name}", [str(root), str(file.parent), str(folder), *callers]
+
+
+def _steady(pickled: bytes) -> bytes:
+    """Without the random ids that cloudpickle gives classes, which would retrain a script's models on every run."""
+    import cloudpickle
+
+    for tracking_id in list(getattr(cloudpickle.cloudpickle, "_DYNAMIC_CLASS_TRACKER_BY_ID", ())):
+        pickled = pickled.replace(tracking_id.encode(), b"")
+    return pickled
+
+
+def _run(request: tuple[Any, ...]) -> Any:
+    with tempfile.TemporaryDirectory(prefix="leakgrid-") as scratch:
+        file = Path(scratch) / "trial"
+        file.write_bytes(pickle.dumps(request))
+        # From an empty folder, as on a worker, so that a relative path fails here and not mid-sweep.
+        command = [sys.executable, "-m", "leakgrid_workers.models.own.trial", str(file)]
+        try:
+            done = subprocess.run(
+                command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=TRIAL_SECONDS, check=False
+            )
+        except subprocess.TimeoutExpired:
+            raise InputError(
+                f"The model was not built within {TRIAL_SECONDS} s. Does importing its file train it?"
+            ) from None
+        answer = pickle.loads(file.read_bytes())
+    if isinstance(answer, str):
+        raise InputError(answer)
+    if len(answer) == len(request):
+        said = done.stderr.decode(errors="replace").strip()[-500:]
+        raise InputError(f"The model's trial batch ended its process, with status {done.returncode}. {said}".strip())
+    return answer

@@ -1,0 +1,1 @@
+"""A user's own data: `data.kind: file`. Only `config` and `names` are light to import."""

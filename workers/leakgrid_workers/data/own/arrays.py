@@ -1,0 +1,106 @@
+"""Arrays `x` and `y`, from an npz file or from memory: a table if `x` has two axes, and else images."""
+
+import math
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.own import limits
+from leakgrid_workers.data.own.config import FileData
+from leakgrid_workers.data.own.frames import as_column
+from leakgrid_workers.data.own.pictures import Pictures
+from leakgrid_workers.data.own.sheets import Sheet, assemble
+from leakgrid_workers.errors import InputError
+
+
+def read_npz(path: Path, config: FileData) -> dict[str, Array]:
+    """Each array's header is checked before its values are read."""
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        stored = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        for role, name in {"x": "x", "y": config.label or "y", "id": config.id}.items():
+            if name is None:
+                continue
+            if not (entry := stored.get(name, stored.get(name.upper()))):
+                raise InputError(f"{path} has no array {name!r}. It has {', '.join(list(stored)[:20]) or 'none'}.")
+            with archive.open(entry) as file:
+                is_first = np.lib.format.read_magic(file) == (1, 0)
+                shape, _, kind = (
+                    np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+                )(file)
+                if kind.hasobject:
+                    raise InputError(
+                        f"{path}: {name} holds Python objects, and leakgrid unpickles nothing. Save numbers or text."
+                    )
+                limits.check_bytes(str(path), math.prod(shape) * kind.itemsize, limits.MAX_IMAGE_BYTES)
+                if len(shape) == 2:
+                    limits.check_table(str(path), *shape)
+                file.seek(0)
+                found[role] = np.lib.format.read_array(file, allow_pickle=False)
+    return found
+
+
+def read_arrays(origin: str, given: Mapping[str, Any], config: FileData) -> Sheet | Pictures:
+    if given.keys() - {"id"} != {"x", "y"}:
+        raise InputError(f"{origin} must have x and y, and may have id. It has {', '.join(given)}.")
+    x = given["x"] if isinstance(given["x"], pd.DataFrame) else _array(origin, "x", given["x"])
+    if x.ndim not in (2, 3, 4) or not x.size:
+        raise InputError(f"{origin}: x must be rows of numbers, or images, and has the shape {x.shape}.")
+    columns = {}
+    for name in [name for name in ("y", "id") if name in given]:
+        indexed = isinstance(given[name], pd.Series | pd.DataFrame) and isinstance(x, pd.DataFrame)
+        if indexed and not given[name].index.equals(given["x"].index):
+            raise InputError(f"{origin}: x and {name} have different indexes, so their rows may not line up.")
+        values = _array(origin, name, given[name])
+        if values.shape not in ((len(x),), (len(x), 1)):
+            raise InputError(
+                f"{origin}: {name} must have one value for each of x's {len(x):,} rows, not the shape {values.shape}."
+            )
+        columns[name] = as_column(values.ravel())
+    rows = 1 + np.arange(len(x))
+    if x.ndim > 2:
+        return Pictures(Sheet(origin, columns, rows), *_pixels(origin, np.asarray(x), config))
+
+    limits.check_table(origin, *x.shape)
+    frame = x if isinstance(x, pd.DataFrame) else pd.DataFrame(x).add_prefix("x")
+    # Names that no feature has.
+    names = [*(config.columns or map(str, frame.columns)), *(f"({name})" for name in columns)]
+    if len(names) != frame.shape[1] + len(columns):
+        raise InputError(
+            f"{origin}: x has {frame.shape[1]} columns, but data.columns names {len(config.columns or ())}."
+        )
+    arrays = [*(as_column(frame.iloc[:, index]) for index in range(frame.shape[1])), *columns.values()]
+    return assemble(origin, names, arrays, rows, config.model_copy(update={"columns": None}))
+
+
+def _array(origin: str, name: str, value: Any) -> Array:
+    try:
+        return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{origin}: {name} is not an array: {error}") from None
+
+
+def _pixels(origin: str, x: Array, config: FileData) -> tuple[Array, int]:
+    """With the channels first, and the value of white."""
+    limits.check_bytes(origin, x.nbytes, limits.MAX_IMAGE_BYTES)
+    if x.dtype != np.uint8 and not (x.dtype.kind in "fb" and x.min() >= 0 and x.max() <= 1):
+        found = f" from {x.min():g} to {x.max():g}" if x.dtype.kind in "fiu" else ""
+        raise InputError(
+            f"{origin}: images must be uint8, or floats from 0 to 1, so that ε has a unit. x is {x.dtype}{found}. "
+            "Normalise inside the model. For other data, give x two axes."
+        )
+    if x.ndim == 3:
+        x = x[:, None]
+    else:
+        likely = [end for end, size in (("first", x.shape[1]), ("last", x.shape[3])) if size <= 4]
+        if not config.channels and len(likely) != 1:
+            raise InputError(
+                f"{origin}: in the shape {x.shape}, which are the channels? Set data.channels to first or last."
+            )
+        x = x.transpose(0, 3, 1, 2) if (config.channels or likely[0]) == "last" else x
+    return (np.ascontiguousarray(x), 255) if x.dtype == np.uint8 else (np.ascontiguousarray(x, np.float32), 1)

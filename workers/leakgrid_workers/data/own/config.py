@@ -1,0 +1,181 @@
+"""How a user's data are to be read, and what they turn out to be."""
+
+import codecs
+import os
+import unicodedata
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from leakgrid_workers.data.config import Attribute, DataConfig, FittedOn, ReservedRows, Split
+from leakgrid_workers.fields import Config, Listed, Text, UnknownName, Whole, brief, one_of
+
+Names = Annotated[tuple[Text, ...], Listed]
+_SIGNS = {"comma": ",", "point": ".", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def find_name(given: str, names: Iterable[str]) -> str | None:
+    """The name itself, or the only one that differs from it in case, spacing or Unicode form."""
+    alike = [name for name in names if fold(name) == fold(given)]
+    return given if given in alike else alike[0] if len(alike) == 1 else None
+
+
+class FileData(Config):
+    kind: Literal["file"] = "file"
+    path: Text
+    test: Text | None = None
+    split: Split | None = None
+
+    label: Text | None = None
+    id: Text | None = None
+    task: Annotated[str, BeforeValidator(one_of(["classification", "regression"]))] | None = None
+    drop: Names | None = None
+    categories: Names | None = None
+    numbers: Names | None = None
+    missing: Annotated[str, BeforeValidator(one_of(["impute", "drop", "error"]))] | None = None
+    missing_values: Names | None = None
+    standardise: bool | None = None
+    preprocess_on: FittedOn | None = None
+    reserved_rows: ReservedRows | None = None
+
+    header: Literal[False] | Annotated[Whole, Field(ge=1, le=200)] | None = None
+    columns: Names | None = None
+    sheet: Text | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    image_size: Annotated[Whole, Field(ge=1, le=4096)] | None = None
+    channels: Annotated[str, BeforeValidator(one_of(["first", "last"]))] | None = None
+    mirror: bool | None = None
+    show_images: bool | None = None
+
+    @field_validator("path", "test", mode="before")
+    @classmethod
+    def _place(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _header(cls, value: Any) -> Any:
+        word = str(value).lower()
+        if word.isdecimal() and 1 <= int(word) <= 200:
+            return int(word)
+        if word in ("false", "no") or value == "none":
+            return False
+        if word in ("true", "yes", "auto", "none"):
+            return None
+        raise ValueError(f"must be false, or the header's row from 1 to 200, not {brief(value)}")
+
+    @field_validator("delimiter")
+    @classmethod
+    def _delimiter(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        sign = _SIGNS.get(value.lower(), value)
+        if len(sign) != 1 or not sign.isascii() or sign in '"\r\n\0':
+            raise ValueError(f"must be one character, or comma, semicolon, tab, pipe or space, not {brief(value)}")
+        # Kept by name, since a spec's values lose their outer whitespace.
+        return {"\t": "tab", " ": "space"}.get(sign, sign)
+
+    @field_validator("decimal")
+    @classmethod
+    def _decimal(cls, value: str | None) -> str | None:
+        if value is not None and _SIGNS.get(value.lower(), value) not in (".", ","):
+            raise ValueError(f"must be point or comma, not {brief(value)}")
+        return value and _SIGNS.get(value.lower(), value)
+
+    @field_validator("encoding")
+    @classmethod
+    def _encoding(cls, value: str | None) -> str | None:
+        try:
+            "".encode(value or "utf-8")
+        except LookupError:
+            raise ValueError(f"{brief(value)} is not an encoding, such as utf-8 or cp1250") from None
+        return value and codecs.lookup(value).name
+
+    @property
+    def separator(self) -> str | None:
+        return self.delimiter and _SIGNS.get(self.delimiter, self.delimiter)
+
+
+class OwnData(DataConfig):
+    """What is dumped decides a model's key, so it says nothing of where the data are or how they were saved."""
+
+    kind: Literal["file"] = "file"
+    shape: tuple[int, ...]
+    classes: int
+    """0 for a numeric target."""
+    features: tuple[tuple[str, int, bool], ...] = ()
+    """Each column's name, its width once encoded, and whether it is a category."""
+    is_fixed: bool
+    preprocess_on: str | None = None
+    mirror: bool = False
+
+    settings: Annotated[FileData, Field(exclude=True)]
+    names_key: Annotated[str, Field(exclude=True)]
+    """Of the ids and class names, which only the tables of results use."""
+
+    @property
+    def as_given(self) -> FileData:
+        return self.settings
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        return tuple(range(self.classes))
+
+    @property
+    def is_pixels(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def usual_epsilon(self) -> float:
+        return 8 / 255 if self.is_pixels else 0.1
+
+    @property
+    def normalisation(self) -> tuple[float, float]:
+        return (0.5, 0.25) if self.is_pixels else (0.0, 1.0)
+
+    @property
+    def fixed_split(self) -> bool:
+        return self.is_fixed
+
+    @property
+    def fitted_on(self) -> str | None:
+        return self.preprocess_on
+
+    @property
+    def mirrored(self) -> bool:
+        return self.mirror
+
+    @property
+    def shows_images(self) -> bool:
+        return bool(self.settings.show_images)
+
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        found, first = {}, 0
+        for name, width, is_category in self.features:
+            found[name], first = Attribute(tuple(range(first, first + width)), is_category), first + width
+        return found
+
+    def attribute_name(self, given: str) -> str:
+        if (name := find_name(given, self.attributes)) is None:
+            raise UnknownName(given, list(self.attributes))
+        return name
+
+    @property
+    def epsilon_unit(self) -> str:
+        if self.is_pixels:
+            return "ε is in pixel values from 0 to 1"
+        unit = "standard deviations of each number column" if self.preprocess_on else "each number column's own unit"
+        return f"ε is in {unit}, and the adversary leaves categories alone"

@@ -1,0 +1,132 @@
+"""A table of any format as named columns, and finding the header among a file's first rows."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.own.config import FileData, find_name
+from leakgrid_workers.errors import InputError
+
+TOP_ROWS = 250
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    origin: str
+    columns: dict[str, pa.Array]
+    """Numbers, trimmed text, or dictionaries, which are categories whatever they hold."""
+    rows: Array
+    """Each one's number, as a spreadsheet would show it."""
+    remarks: tuple[str, ...] = ()
+    semicolons: bool = False
+    """Such files often have points for thousands."""
+
+    def name(self, given: str, setting: str) -> str:
+        if (name := find_name(given, self.columns)) is None:
+            raise no_column(self.origin, setting, given, list(self.columns))
+        return name
+
+
+def no_column(origin: str, setting: str, given: str, names: Sequence[str], advice: str = "") -> InputError:
+    close = difflib.get_close_matches(given, names, n=1)
+    shown = ", ".join(repr(name[:40]) for name in names[:40]) + ", ..." * (len(names) > 40)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"{origin} has no column {given!r}, which data.{setting} names.{guess} It has {shown}.{advice}")
+
+
+def usual_width(top: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """The commonest length of a row with several cells, and how many rows have it."""
+    counts = Counter(len(row) for row in top if len(row) > 1 and any(row))
+    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def find_header(origin: str, top: Sequence[Sequence[str]], config: FileData) -> tuple[Sequence[str] | None, int]:
+    """The header if there is one, and how many rows come before the data. `top` has its cells trimmed."""
+    filled = [sum(map(bool, row)) for row in top]
+    if max(filled, default=0) < 2:
+        problem = "has only one column. If that is wrong, set data.delimiter" if any(filled) else "is empty"
+        raise InputError(f"{origin} {problem}.")
+    if config.header:
+        if config.header > len(top):
+            raise InputError(f"{origin} has no row {config.header}, which data.header names.")
+        return top[config.header - 1], config.header
+    if config.header is False or config.columns:
+        width = usual_width(top)[0]
+        return None, next((index for index, row in enumerate(top) if len(row) == width and filled[index] > 1), 0)
+
+    # The label's name tells the header from any title above it.
+    wide = [index for index, count in enumerate(filled) if count >= max(2, max(filled) / 2)]
+    assert config.label is not None
+    for index in wide:
+        if find_name(config.label, dict.fromkeys(top[index])) is not None:
+            return top[index], index + 1
+    advice = " If it has no header, set data.header: false, and name the label by its position from 1."
+    raise no_column(origin, "label", config.label, [name for name in top[wide[0]] if name], advice)
+
+
+def assemble(
+    origin: str, header: Sequence[str] | None, arrays: Sequence[pa.Array], rows: Array, config: FileData
+) -> Sheet:
+    """Name the columns, and leave out blank rows and the columns that only a file's layout made."""
+    arrays = [_trimmed(array) if pa.types.is_large_string(array.type) else array for array in arrays]
+    blanks = [_blank(array) for array in arrays]
+    kept = ~reduce(np.logical_and, blanks, np.ones(len(rows), dtype=bool))
+    if not kept.any():
+        raise InputError(f"{origin} has no rows of data. Is it cut short?")
+    width = max(index for index, blank in enumerate(blanks, start=1) if not blank.all())
+    names = list(config.columns or header or map(str, range(1, width + 1)))
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if not width <= len(names) <= len(arrays):
+        source = "data.columns" if config.columns else "its header"
+        raise InputError(
+            f"{origin}, row {rows[kept][0]} on: there are {width} columns, but {source} names {len(names)}. "
+            "Check data.delimiter, data.header and data.columns, and whether the file is cut short."
+        )
+
+    columns, remarks = {}, []
+    for position, (name, array, blank) in enumerate(zip(names, arrays, blanks, strict=False), start=1):
+        array = array if kept.all() else array.filter(kept)
+        if _UNNAMED.fullmatch(name):
+            if blank.all():
+                continue
+            name = f"column {position}"
+            wanted = {config.id, config.label, *(config.numbers or ()), *(config.drop or ())}
+            if name not in wanted and position in (1, len(names)) and len(pc.unique(array)) == len(array):
+                remarks.append(f"{origin}: {name} has no name and numbers the rows, so it is left out.")
+                continue
+        if name in columns:
+            raise InputError(f"{origin} has two columns named {name!r}. Rename one, or set data.columns.")
+        columns[name] = array
+    return Sheet(origin, columns, rows[kept], tuple(remarks))
+
+
+def skipped(origin: str, above: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    count = sum(map(any, above))
+    return (f"{origin}: {count} row{'s' * (count > 1)} of text above the table, left out.",) * bool(count)
+
+
+def clean(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b")
+
+
+def _trimmed(array: pa.Array) -> pa.Array:
+    array = pc.utf8_trim_whitespace(array)
+    if pc.any(pc.starts_with(array, '"')).as_py():  # padding before a quote hides it from the parser
+        array = pc.replace_substring_regex(array, r'^"\s*(.*?)\s*"$', r"\1")
+    return array
+
+
+def _blank(array: pa.Array) -> Array:
+    is_text = pa.types.is_large_string(array.type)
+    blank = pc.equal(array, "").fill_null(True) if is_text else array.is_null(nan_is_null=True)
+    return blank.to_numpy(zero_copy_only=False)
