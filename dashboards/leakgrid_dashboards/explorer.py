@@ -8,7 +8,15 @@ import altair as alt
 
 from leakgrid_dashboards.catalogue import vega_library
 from leakgrid_dashboards.panels import STYLES, by_method, finish
-from leakgrid_dashboards.theory_figures import AXES, CURVES, curve_lines, map_layers, value_axis
+from leakgrid_dashboards.theory_figures import (
+    AXES,
+    CURVES,
+    GREY_IF_UNKNOWN,
+    SIZE_LABELS,
+    curve_lines,
+    map_layers,
+    value_axis,
+)
 
 _SIZE = {"width": 400, "height": 300}
 
@@ -31,7 +39,7 @@ def explorer_files() -> dict[str, tuple[str, bytes]]:
 
 def _curves(metric: str) -> dict[str, Any]:
     x = alt.X("n:Q", title="training-set size n", scale=alt.Scale(type="log", nice=False, padding=10))
-    x, y, points = x.axis(format="~s"), value_axis(metric), alt.NamedData("points")
+    x, y, points = x.axis(labelExpr=SIZE_LABELS), value_axis(metric), alt.NamedData("points")
     style = by_method([method for method in STYLES if method != "fgsm_rs"], "shape", "measured")
     place = {"x": x, "y": y, "color": style["color"]}
     numbers = [alt.Tooltip(f"{name}:Q", format=".4~g") for name in ("value", "prediction", "residual")]
@@ -53,4 +61,4 @@ def _curves(metric: str) -> dict[str, Any]:
 def _map() -> dict[str, Any]:
     here = alt.Chart(alt.NamedData("here")).mark_rule(color="#333333", strokeDash=[4, 3]).encode(y="epsilon:Q")
     layers = alt.layer(*map_layers(alt.NamedData("cells"), alt.NamedData("boundary")), here, **_SIZE)
-    return finish(layers, "", []).to_dict() | {"title": None}
+    return finish(layers, "", []).configure_scale(**GREY_IF_UNKNOWN).to_dict() | {"title": None}

@@ -29,6 +29,8 @@ _TITLES = {
     "generalisation_gap": "Generalisation gap",
     "fisher_bound": "The Fisher bound on the loss gap",
 }
+GREY_IF_UNKNOWN: dict[str, Any] = {"invalid": {"color": {"value": "#bbbbbb"}, "fill": {"value": "#bbbbbb"}}}
+SIZE_LABELS = "datum.value % 1 || !datum.label ? '' : format(datum.value, '~s')"
 _WHICH = "Adversarial training converges to the robust minimiser. Only the hayes method follows Eq. 13."
 _UNPREDICTED = "Hollow points have no prediction: descent did not converge, or left tiny weights that leak."
 
@@ -90,7 +92,12 @@ def overlay_figure(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFr
 
 def map_layers(cells: Any, boundary: Any) -> list[alt.Chart]:
     """`cells` has `n` to `n2`, `epsilon` to `epsilon2`, and `ratio`, a log10. `boundary` has `n` and `epsilon`."""
-    x = alt.X("n:Q", title="training-set size n", scale=alt.Scale(type="log", nice=False), axis=alt.Axis(format="~s"))
+    x = alt.X(
+        "n:Q",
+        title="training-set size n",
+        scale=alt.Scale(type="log", nice=False),
+        axis=alt.Axis(labelExpr=SIZE_LABELS),
+    )
     y = alt.Y("epsilon:Q", title="ε", scale=alt.Scale(nice=False))
     names = "['10× less, or beyond', '3× less', 'the same', '3× more', '10× more, or beyond'][2 * datum.value + 2]"
     scale = alt.Scale(domain=[-1, 0, 1], range=["#0072B2", "#ffffff", "#D55E00"], clamp=True, interpolate="lab")
@@ -101,7 +108,8 @@ def map_layers(cells: Any, boundary: Any) -> list[alt.Chart]:
         legend=alt.Legend(values=[-1, -0.5, 0, 0.5, 1], labelExpr=names, gradientLength=130),
     )
     # Tiles overlap a little, or anti-aliasing would leave seams between them.
-    tiles = alt.Chart(cells).mark_rect(x2Offset=0.7, y2Offset=-0.7).encode(x, y, colour, x2="n2:Q", y2="epsilon2:Q")
+    tiles = alt.Chart(cells).mark_rect(x2Offset=0.7, y2Offset=-0.7, invalid="show")
+    tiles = tiles.encode(x, y, colour, x2="n2:Q", y2="epsilon2:Q")
     return [tiles, alt.Chart(boundary).mark_line(color="#333333", strokeWidth=1.5).encode(x, y, order="epsilon:Q")]
 
 
@@ -111,10 +119,11 @@ def map_figure(grid: dict[str, Any], remark: str) -> alt.LayerChart:
         np.meshgrid(grid["n_edges"][part], grid["epsilon_edges"][part]) for part in (slice(-1), slice(1, None))
     )
     columns = {"n": n, "n2": n2, "epsilon": epsilon, "epsilon2": epsilon2, "ratio": grid["log10_ratio"].clip(-9, 9)}
-    cells = pd.DataFrame({name: values.ravel() for name, values in columns.items()}).dropna()
+    cells = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     boundary = pd.DataFrame({"n": grid["crossover_n"], "epsilon": grid["epsilon"]})
     boundary = boundary[boundary["n"].between(grid["n_edges"][0], grid["n_edges"][-1])]
     layers = alt.layer(*map_layers(cells, boundary)[: 1 + bool(len(boundary))], width=420, height=300)
     line = " The line is the exact boundary." * bool(len(boundary))
     remarks = [f"{remark}.{line}", "An attack ignores scale, and can rank the two the other way."]
-    return finish(layers, "Where robust training has the larger loss gap", remarks)
+    remarks += ["Grey: both gaps are below 1e-300."] * bool(cells["ratio"].isna().any())
+    return finish(layers, "Where robust training has the larger loss gap", remarks).configure_scale(**GREY_IF_UNKNOWN)

@@ -18,6 +18,8 @@ def run(
 ) -> Sweep:
     """Run or resume a sweep, given as a file, a bundled spec's name or a mapping.
 
+    In a mapping, `data` may hold a DataFrame as `table`, or arrays as `x` and `y`, and `model.factory` a function.
+
     A bad spec raises `InputError`. A failed cell doesn't raise: it has a `status` and an `error` in
     `results()`. Ray and MLflow run in child processes, so the caller's own are left as they were.
     """

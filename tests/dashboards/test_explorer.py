@@ -77,6 +77,14 @@ def test_moving_a_slider_redraws_both_curves_and_the_answer(page):
     assert drawn(page).inner_text("#error").startswith("mu:")
 
 
+def test_gaps_too_small_to_compare_are_grey_and_not_white(page):
+    for name, value in {"n_max": "20000", "label_noise": "0.05"}.items():
+        page.fill(f"#{name}", value)
+        page.press(f"#{name}", "Enter")
+    assert drawn(page).locator("#map .mark-rect.role-mark path[fill='#bbbbbb']").count() > 10
+    assert page.is_visible("#grey")
+
+
 def test_a_sweep_is_laid_only_over_its_own_model(page, served):
     page.select_option("#sweep", served[1].id)
     drawn(page).select_option("#setting", "ε = 0.3, d = 20, μ = 1, σ = 1.5, γ = 1, label noise = 0.2")

@@ -80,6 +80,14 @@ def test_only_a_small_bias_of_descent_is_tolerated(tmp_path):
     assert (verdicts[2, 0.0004], verdicts[4, 0.2]) == ("differs", "within tolerance")
 
 
+def test_unfinished_descent_is_noticed_under_label_noise_too(tmp_path):
+    grid = {"n": 5, "epsilon": 0.3, "method": "pgd", "data.label_noise": [0, 0.001]}
+    cells = run_in_process(BASE | {"grid": grid, "repeats": 4000, "train": {"epochs": 50}}, tmp_path).results()
+    assert (cells["distance_to_minimiser"] < 0.05).all()
+    assert cells["flags"].str.contains("not_converged").all()
+    assert cells["theory_membership_auc"].isna().all()
+
+
 def test_other_models_get_no_prediction(tmp_path):
     sweep = run_in_process(BASE | {"model": "logistic", "grid": {"n": 20}, "repeats": 2}, tmp_path)
     assert "theory_membership_auc" not in sweep.results()

@@ -37,6 +37,7 @@ def test_the_bounds_hold_when_coordinates_differ(others, epsilon):
 
 def test_past_mu_the_gap_never_turns():
     assert generalisation_bounds([1, 3]).hayes_n.tolist() == [np.inf] * 2
+    assert generalisation_bounds(0.3, label_noise=0.35).hayes_n == np.inf
     assert (np.diff(generalisation_gap(np.arange(1, 20), [[1], [3]])) > 0).all()
     assert generalisation_gap(1e9, [0.5, 1, 3]).tolist() == pytest.approx([0, 50, 100])
 

@@ -43,7 +43,7 @@ def test_what_cannot_be_judged_says_why(settings, why):
     assert why in found.points[0].note
 
 
-@pytest.mark.parametrize("repeats", [10, 100])
+@pytest.mark.parametrize("repeats", [2, 4, 10, 100])
 def test_true_measurements_are_rarely_called_inconsistent(repeats):
     """The first two cases are decided by rare outcomes, which a sample's own standard error misses."""
     sets = [[] for _ in range(300)]
@@ -57,9 +57,21 @@ def test_true_measurements_are_rarely_called_inconsistent(repeats):
             for points, own in zip(sets, values.reshape(-1, repeats), strict=True):
                 error = own.std(ddof=1) / np.sqrt(repeats)
                 points.append(Measurement(n, epsilon, own.mean(), error, metric=metric, repeats=repeats, d=15))
-    wrong = np.mean([overlay(points).verdict != "consistent" for points in sets])
+    wrong = np.mean([overlay(points).verdict == "inconsistent" for points in sets])
     print(f"{repeats} repeats: {wrong:.1%}")
     assert wrong <= 0.01 + 2 * np.sqrt(0.01 / len(sets))
+
+
+@pytest.mark.parametrize("repeats", [2, 4])
+def test_few_repeats_never_pass_for_agreement(repeats):
+    gap = Measurement(20, 1, 0.47, 0.1, repeats=repeats)
+    share = Measurement(20, 1, 0.6, 0.05, metric="membership_auc", repeats=repeats)
+    astray = Measurement(20, 1, 8.9, 0.1, repeats=repeats, converged=False)
+    assert [point.verdict for point in overlay([gap, share, astray]).points] == ["differs", "untested", "untested"]
+
+
+def test_collapsed_models_have_no_spread_to_hide_in():
+    assert overlay([Measurement(1, 8, 0.54, 0.001, metric="membership_auc", repeats=1000)]).verdict == "inconsistent"
 
 
 def test_a_small_true_difference_is_found():

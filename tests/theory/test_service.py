@@ -89,7 +89,7 @@ def test_a_bad_field_of_a_point_is_named(url, field, text):
 
 
 def test_oversized_requests_are_refused_with_the_limit(url):
-    many = requests.get(f"{url}/v1/curves", {"points": 10_000, "epsilon": range(10)})
+    many = requests.get(f"{url}/v1/curves", {"points": 10_000, "n_max": 10**9, "epsilon": range(10)})
     costly = requests.get(f"{url}/v1/map", {"points": 300, "n_max": 10**9, "label_noise": 0.3, "sigma": 1e-4})
     points = requests.post(f"{url}/v1/overlay", json={"points": [POINT] * 2001})
     streamed = requests.post(f"{url}/v1/overlay", (b" " * 100_001 for _ in range(10)))

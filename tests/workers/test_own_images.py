@@ -36,7 +36,7 @@ def test_images_are_the_same_in_either_layout_and_type(read):
 
 
 def test_labels_and_ids_may_be_text(read):
-    found = read({"id": "file"}, y=np.array([b"dog", b"cat"] * 6), file=np.array([f"{k:03}" for k in range(12)]))
+    found = read({"id": "name"}, y=np.array([b"dog", b"cat"] * 6), name=np.array([f"{k:03}" for k in range(12)]))
     names = Names.unpacked(found.names)
     assert (names.classes, names.ids[7], list(found.pool.labels[:2])) == (["cat", "dog"], "007", [1, 0])
 

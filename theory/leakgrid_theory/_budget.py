@@ -1,9 +1,13 @@
 """A cap on the terms that sums may take, for callers that must answer promptly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
+
+Answer = TypeVar("Answer")
 
 
 class TooMuchWork(ValueError):
@@ -14,6 +18,7 @@ class TooMuchWork(ValueError):
 class _Budget:
     limit: int
     spent: float = 0
+    answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
 
 _CURRENT: ContextVar[_Budget | None] = ContextVar("budget", default=None)
@@ -37,3 +42,17 @@ def spend(terms: float) -> None:
                 f"needs more than the limit of {current.limit:,} summed terms. Ask for fewer points. Label noise "
                 "and a large mu / sigma make each point cost more."
             )
+
+
+def cached(function: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Each budget has a cache of its own, so that whether a request is refused doesn't depend on earlier ones."""
+    shared = lru_cache(maxsize=20_000)(function)
+
+    def call(*arguments: Any) -> Answer:
+        if not (current := _CURRENT.get()):
+            return shared(*arguments)
+        if (key := (function, *arguments)) not in current.answers:
+            current.answers[key] = function(*arguments)
+        return current.answers[key]
+
+    return call

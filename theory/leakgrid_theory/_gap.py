@@ -36,18 +36,18 @@ def loss_gap(
     return positive("gamma", gamma) * (count * np.where(noise > 0, noisy, gaps)).sum(axis=-1)
 
 
+@np.errstate(over="ignore")  # an infinite exponent gives the right 0
 def noiseless_gap(n: Array, epsilon: Array, mu: Array, sigma: Array, estimator: str) -> Array:
     """Of one coordinate, at γ = 1."""
-    rate = n / (2 * sigma**2)
-    scale = sigma * np.sqrt(2 / (n * np.pi))
-    far = np.exp(-rate * (epsilon + mu) ** 2)
-    near = np.exp(-rate * (epsilon - mu) ** 2)
+    rate, scale = n / 2, sigma * np.sqrt(2 / (n * np.pi))
+    far = np.exp(-rate * ((epsilon + mu) / sigma) ** 2)
+    near = np.exp(-rate * ((epsilon - mu) / sigma) ** 2)
     if estimator == "robust_exact":
         return scale * (far + near) / 2
 
     # `near` and the standard term cancel at ε = 2μ, so their difference is formed in the exponent.
-    log_ratio = rate * epsilon * (2 * mu - epsilon)
-    larger = np.maximum(near, np.exp(-rate * mu**2))
+    log_ratio = rate * (epsilon / sigma) * ((2 * mu - epsilon) / sigma)
+    larger = np.maximum(near, np.exp(-rate * (mu / sigma) ** 2))
     return scale * (far - np.sign(log_ratio) * larger * np.expm1(-np.abs(log_ratio)))
 
 

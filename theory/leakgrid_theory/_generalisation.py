@@ -63,7 +63,7 @@ def generalisation_bounds(
     epsilon, _, mean, sigma = np.broadcast_arrays(
         not_negative("epsilon", epsilon)[..., None], count, mu * (1 - 2 * noise[..., None]), sigma
     )
-    turns = epsilon < mean
+    turns = epsilon < mean * (1 - 4e-16 * (noise[..., None] > 0) / (1 - 2 * noise[..., None]))  # 1 − 2p is rounded
     mean = np.where(turns, mean, 2 * epsilon + 1)
     delta = np.maximum(epsilon / mean, 1e-100)
 

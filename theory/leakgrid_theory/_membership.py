@@ -1,12 +1,12 @@
 """What the loss attack scores on the Gaussian model."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from leakgrid_theory._arguments import Array, flip_rate, not_negative, positive, whole
+from leakgrid_theory._budget import cached, spend
 from leakgrid_theory._flips import chance, nodes
 from leakgrid_theory._margins import MAX_TERMS, Distribution, OutOfReach, Terms
 from leakgrid_theory._zones import edges, zone_values
@@ -49,7 +49,7 @@ def membership(
     return Membership(*np.moveaxis(found.reshape(*arrays[0].shape, 3), -1, 0))
 
 
-@lru_cache(maxsize=20_000)
+@cached
 def _predict(n: float, epsilon: float, d: float, mu: float, noise: float, estimator: str) -> tuple[float, float, float]:
     """In units of σ. A member's y·x is the training mean u plus a residual that is independent of it."""
     # A flipped row moves all d coordinates at once, so a margin depends on the flips more sharply than one weight does.
@@ -57,6 +57,7 @@ def _predict(n: float, epsilon: float, d: float, mu: float, noise: float, estima
     first, stride, count = nodes(np.array(n - 1), np.array(noise), width, depth=18)
     if not count <= MAX_TERMS / 100:
         raise OutOfReach("mu / sigma is too large, at this n and d, for membership to be predicted under label noise")
+    spend(150 * float(count))
     others, signs = first + stride * np.arange(int(count)), np.array([1.0, -1.0] if noise else [1.0])
     # Indexed by the other rows' flips, the sign of a member's mean, and that of a non-member's.
     sign_chances = np.array([1 - noise, noise])[: len(signs)]

@@ -23,7 +23,9 @@ _LEFTOVER = (
     "Descent leaves tiny weights where the minimiser has only zeros. Attacks ignore scale, so these leak, and "
     "membership is not predicted."
 )
-_NOT_CONVERGED = "Descent stopped far from the minimiser, which is what the theory describes."
+_NOT_CONVERGED = "Descent stopped far from the minimiser, and the theory describes only the minimiser."
+_TOO_WIDE = "There are too few repeats to tell any membership score from its prediction."
+_WIDEST_SHARE = 0.25
 _NO_ERROR = "There is no standard error to judge by."
 
 
@@ -92,11 +94,13 @@ def overlay(measurements: Iterable[Measurement]) -> Overlay:
     count = {verdict: sum(point.verdict == verdict for point in points) for verdict in get_args(PointVerdict)}
     judged = len(points) - count["untested"]
     if not judged:
-        return Overlay("untested", "No measurement has both a prediction and a standard error.", points)
+        return Overlay("untested", "No measurement could be tested.", points)
     parts = [f"Of {judged:,} measurements tested, {count['agrees']:,} agree with the theory"]
     parts += [f"{count['within tolerance']:,} do so once a known bias is allowed for"] * bool(count["within tolerance"])
     summary = f"{', '.join(parts)} and {count['differs']:,} differ."
     summary += f" Another {count['untested']:,} could not be tested." * bool(count["untested"])
+    if astray := sum(not point.measurement.converged for point in points):
+        summary += f" Descent did not converge for {astray:,} of them all."
     return Overlay("inconsistent" if count["differs"] else "consistent", summary, points)
 
 
@@ -133,7 +137,8 @@ def _judge(point: Measurement, prediction: float | None, note: str, level: float
     error, limit = point.standard_error, -float(ndtri(level / 2))
     if point.repeats:
         error = max(error, _least_deviation(point, prediction) / math.sqrt(point.repeats))
-        limit = -float(stdtrit(max(point.repeats - 1, 1), level / 2))
+        if point.metric != "loss_gap":  # the gap's deviation is known exactly, so it needs no allowance
+            limit = -float(stdtrit(max(point.repeats - 1, 1), level / 2))
     difference = point.value - prediction
     residual = difference / error if error else None if difference else 0.0
     if residual is None or not math.isfinite(residual):
@@ -141,6 +146,10 @@ def _judge(point: Measurement, prediction: float | None, note: str, level: float
     verdict: PointVerdict = "agrees"
     if abs(residual) > limit:
         verdict = "within tolerance" if abs(difference) - point.tolerance <= limit * error else "differs"
+    if verdict != "differs" and not point.converged:
+        verdict = "untested"
+    elif verdict != "differs" and point.metric != "loss_gap" and limit * error > _WIDEST_SHARE:
+        verdict, note = "untested", _TOO_WIDE
     return Residual(point, prediction, error, residual, limit, verdict, note)
 
 
@@ -150,6 +159,7 @@ def _least_deviation(point: Measurement, prediction: float) -> float:
         return float(gap_deviation(**_arguments(point)))
     # A collapsed model scores exactly 0.5, and any other falls short of 1 by whole steps.
     collapsed = min(float(membership(**_arguments(point)).collapsed_share), 1 - 1e-12)
-    step, shortfall = 1 / (point.n**2 if point.metric == "membership_auc" else 2 * point.n), 1 - prediction
-    from_collapse = min((prediction - 0.5) ** 2 * collapsed / (1 - collapsed), abs(prediction - 0.5) / 2)
-    return math.sqrt(max(from_collapse, shortfall * (step - shortfall), 0))
+    step = 1 / (point.n**2 if point.metric == "membership_auc" else 2 * point.n)
+    shortfall = 0.5 - (prediction - 0.5) / (1 - collapsed)
+    between = min((prediction - 0.5) ** 2 * collapsed / (1 - collapsed), abs(prediction - 0.5) / 2)
+    return math.sqrt(between + (1 - collapsed) * max(shortfall * (step - shortfall), 0))

@@ -117,7 +117,7 @@ class Map:
     n_edges: Array
     epsilon_edges: Array
     log10_ratio: Array
-    """Of the robust minimiser's gap to the standard one, indexed [ε, n]."""
+    """Of the minimiser's gap to the standard one, indexed [ε, n]. Clipped to ±300, and NaN if both underflow."""
     crossover_n: Array
 
 
@@ -126,4 +126,6 @@ def gap_map(model: Model, n_max: float, epsilon_max: float, points: int) -> Map:
     ratio = log_gap_ratio(n, radii[:, None], model.mu, model.sigma, float(flip_rate(model.label_noise)))
     crossover = np.full(points, np.nan) if model.label_noise else regimes(radii, *model.noiseless).crossover_n
     n_edges = np.sqrt(np.r_[0.5, n] * np.r_[n, n[-1] * max(n_max ** (1 / points), 1 + 1 / n_max)])
-    return Map(n, radii, n_edges, np.linspace(0, epsilon_max, points + 1), ratio / np.log(10), crossover)
+    return Map(
+        n, radii, n_edges, np.linspace(0, epsilon_max, points + 1), np.clip(ratio / np.log(10), -300, 300), crossover
+    )

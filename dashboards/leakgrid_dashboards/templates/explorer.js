@@ -28,7 +28,18 @@ async function ask(route, parameters = {}) {
   element("login").hidden = response.status !== 401;
   const body = await response.json();
   if (response.ok) return body;
-  throw new Error(body.detail.map(({ loc, msg }) => (loc[1] ? `${loc[1]}: ${msg}.` : `${msg}.`)).join(" "));
+  const problems = body.detail.map(({ loc, msg }) => `${loc[1] ? `${loc[1]}: ` : ""}${msg.replace(/\.$/, "")}.`);
+  throw new Error(problems.join(" "), { cause: body.detail[0].type });
+}
+
+// Label noise with a large μ/σ makes each point costly, and a coarser drawing is better than none.
+async function askCoarsely(route, parameters, points) {
+  try {
+    return await ask(route, { ...parameters, points });
+  } catch (error) {
+    if (error.cause !== "too_large" || points <= 3) throw error;
+    return askCoarsely(route, parameters, Math.ceil(points / 3));
+  }
 }
 
 function complain(error) {
@@ -76,11 +87,11 @@ async function redraw() {
   const model = Object.fromEntries(MODEL.map((name) => [name, element(name).value]));
   const [epsilon, n_max, metric] = ["epsilon", "n_max", "metric"].map((name) => element(name).value);
   const points = metric.endsWith("gap") ? 60 : Number(model.label_noise) ? 8 : 14;
-  const curves = await ask("curves", { ...model, epsilon, n_max, metric, points });
+  const curves = await askCoarsely("curves", { ...model, epsilon, n_max, metric }, points);
   const epsilon_max = Math.min(Math.max(2.5 * model.mu, 1.1 * epsilon), 1e9);
   const [regimes, map] = await Promise.all([
     ask("regimes", { ...model, epsilon }),
-    ask("map", { ...model, n_max, epsilon_max }),
+    askCoarsely("map", { ...model, n_max, epsilon_max }, 40),
   ]);
   element("answer").textContent = answer(regimes);
   await drawCurves(curves, metric, showMeasurements({ ...curves.model, epsilon: Number(epsilon) }, metric));
@@ -129,12 +140,11 @@ function drawCurves({ n, curves }, metric, points) {
 function drawMap(map, epsilon) {
   const [across, up] = [map.n_edges, map.epsilon_edges];
   const cells = map.log10_ratio
-    .flatMap((row, j) => row.map((ratio, i) => ({ ratio, n: across[i], n2: across[i + 1], epsilon: up[j], epsilon2: up[j + 1] })))
-    .filter(({ ratio }) => ratio !== null);
+    .flatMap((row, j) => row.map((ratio, i) => ({ ratio, n: across[i], n2: across[i + 1], epsilon: up[j], epsilon2: up[j + 1] })));
   const boundary = map.crossover_n
     .map((n, j) => ({ n, epsilon: map.epsilon[j] }))
     .filter(({ n }) => n !== null && n >= across[0] && n <= across.at(-1));
-  if (!cells.length) return element("map").replaceChildren();
+  element("grey").hidden = cells.every(({ ratio }) => ratio !== null);
   const layers = charts.map.layer.filter(({ data }) => boundary.length || data.name !== "boundary");
   return draw("map", charts.map, layers, { cells, boundary, here: [{ epsilon }] });
 }

@@ -23,6 +23,7 @@ Parameters = tuple[int, float, float, float, float]
 
 _SIZES: list[float] = [1, 2, 3, 5, 10, 20, 50, 100]
 _ROWS_SHOWN = 24
+_WORST_FIRST = ["differs", "within tolerance", "agrees", "untested"]
 _ESTIMATORS = "Adversarial training converges to robust_exact. hayes is the estimator of the paper's Eq. 13."
 _LANDMARKS = {
     "crossover_n": "robust training has the larger gap above this n",
@@ -96,7 +97,8 @@ def show_regimes(parameters: Parameters, radii: list[str] | None, max_gap: float
             for estimator, values in by_estimator.loc[kept].iterrows():
                 form = ",.0f" if len(kept) > 1 else ".5g"
                 shown = {
-                    f"ε = {radius:g}": number(value, form).replace("inf", "never") for radius, value in values.items()
+                    f"ε = {radius:.12g}": number(value, form).replace("inf", "never")
+                    for radius, value in values.items()
                 }
                 rows.append(
                     {"landmark": name, **shown, "": f" {_LANDMARKS[name]}" + f" ({estimator})" * (len(kept) > 1)}
@@ -115,13 +117,18 @@ def show_overlay(sweep: Sweep, output_format: str) -> None:
     table = sweep.theory()
 
     def summarise(table: pd.DataFrame) -> None:
-        unexplained = table["residual"].abs() - table["tolerance"] / table["standard_error"]
-        worst = table.loc[unexplained.sort_values(ascending=False).index[:_ROWS_SHOWN]].sort_index()
+        ranks = {
+            "verdict": table["verdict"].map(_WORST_FIRST.index),
+            "share": -table["residual"].abs() / table["limit"],
+        }
+        worst = table.loc[pd.DataFrame(ranks).sort_values(list(ranks)).index[:_ROWS_SHOWN]].sort_index()
         rows = worst.drop(columns=["note", "limit"]).rename(columns={"epsilon": "ε"}).to_dict("records")
         print_rows([{str(name): number(value, "z.4g") for name, value in row.items()} for row in rows])
         notes = [table.attrs["summary"] + " Residuals are in standard errors."]
         if len(table) > _ROWS_SHOWN:
-            notes.append(f"These are the {_ROWS_SHOWN} that fit worst, of {len(table):,}. For all, use --format csv.")
+            notes.append(
+                f"These are {_ROWS_SHOWN} of {len(table):,}, with the worst fits among them. For all, use --format csv."
+            )
         print_notes([*notes, *table["note"].dropna().unique()])
 
     show(table, output_format, summarise)

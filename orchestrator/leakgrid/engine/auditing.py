@@ -13,6 +13,7 @@ from leakgrid.plan import Cell, Unit
 from leakgrid.predictions import predicted_membership
 from leakgrid_workers.arrays import Arrays, pack, unpack
 from leakgrid_workers.audit.cell import audit, audit_epoch
+from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.pool import Pool
 from leakgrid_workers.data.rows import Source
@@ -37,6 +38,7 @@ def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, An
         references=list(signals.values()),
         labels=data.labels,
         fixed_split=data.fixed_split,
+        has_theory=isinstance(data, Gaussian) and cell.recipe.epsilon <= data.signed_mean * (1 + 1e-9),
     )
     targets = [unit for unit in by_role["target"] if unit.job.first < repeats]
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]

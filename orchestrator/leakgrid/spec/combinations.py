@@ -131,7 +131,7 @@ def _fil_problems(
                 section,
                 key,
                 (
-                    "needs exact FIL: least_squares, two-class logistic, or standard softmax regression with "
+                    "needs exact FIL: least_squares, two-class logistic, or a standard softmax or backbone with "
                     "(classes − 1) × (features + 1) of at most 5,500 and the full Hessian."
                 ),
             )

@@ -97,6 +97,9 @@ def _absolute(document: Document, section: str, key: str, place: str | None) -> 
 
 def _base(document: Document, section: str, key: str) -> Path:
     """A path is relative to where it was written: the spec, or for --set the shell."""
-    candidates = [("grid", f"{section}.{key}"), (section, key), (section,)]
+    axis = f"{section}.{key}"
+    candidates = (
+        [("grid", axis), ("grid",)] if axis in (document.values.get("grid") or {}) else [(section, key), (section,)]
+    )
     place = next((document.places[path] for path in candidates if path in document.places), "")
     return Path.cwd() if place == "--set" else document.folder

@@ -8,6 +8,7 @@ from leakgrid_theory._overlay import Method, Metric, PointVerdict, Verdict
 from leakgrid_theory.tables import CurveMetric, Model
 
 MAX_VALUES = 100_000
+MAX_MEMBERSHIP_VALUES = 1_000
 MAX_MEASUREMENTS = 2_000
 
 Scale = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -42,9 +43,13 @@ class CurvesQuery(ModelFields):
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
-        values = (len(self.n) or self.points) * (1 + 2 * len(self.epsilon)) * len(self.metric)
-        if values > MAX_VALUES:
+        each = (len(self.n) or min(self.points, self.n_max)) * (1 + 2 * len(self.epsilon))
+        if (values := each * len(self.metric)) > MAX_VALUES:
             raise ValueError(f"n or points, epsilon and metric make {values:,} values, and the limit is {MAX_VALUES:,}")
+        if each > MAX_MEMBERSHIP_VALUES and any(metric.startswith("membership") for metric in self.metric):
+            raise ValueError(
+                f"n or points and epsilon make {each:,} values, and membership's limit is {MAX_MEMBERSHIP_VALUES:,}"
+            )
         return self
 
 

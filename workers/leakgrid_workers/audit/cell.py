@@ -56,11 +56,15 @@ def audit(
     references: Sequence[Signals] = (),
     labels: Sequence[int] = (),
     fixed_split: bool = False,
+    has_theory: bool = False,
 ) -> Audit:
-    """Audit the first `repeats` models. Without a `shadow_batch`, repeats 2k and 2k + 1 shadow each other."""
+    """Audit the first `repeats` models. Without a `shadow_batch`, repeats 2k and 2k + 1 shadow each other.
+
+    `has_theory` says that their attacks would be predicted from the minimiser, were they near it.
+    """
     targets = models.take(slice(repeats))
     metrics = _diagnostics(targets)
-    flags = _descent_flags(targets, metrics)
+    flags = _descent_flags(targets, metrics, has_theory or "fil" in targets.members)
     if not np.isfinite(targets.members.get("fil", 0)).all():
         flags.append("no_fil_undefined")
     if {"not_converged", "no_fil_undefined"} & set(flags):
@@ -163,7 +167,7 @@ def _diagnostics(targets: Signals) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
 
 
-def _descent_flags(targets: Signals, diagnostics: dict[str, float]) -> list[str]:
+def _descent_flags(targets: Signals, diagnostics: dict[str, float], relies_on_minimiser: bool) -> list[str]:
     """Whether descent on the Gaussian model ended near enough to the minimiser for theory and FIL to apply."""
     if "descent_bias" not in diagnostics:
         return []
@@ -171,7 +175,7 @@ def _descent_flags(targets: Signals, diagnostics: dict[str, float]) -> list[str]
     bias, interval = abs(diagnostics["descent_bias"]), gap.interval()
     visible = interval is not None and bias > interval[1] - gap.mean
     # The few weights near the threshold decide the gap and the FIL, and a mean distance can hide them.
-    dominant = visible and bias > LARGEST_BIAS_SHARE * abs(gap.mean) and "fil" in targets.members
+    dominant = visible and bias > LARGEST_BIAS_SHARE * abs(gap.mean) and relies_on_minimiser
     if dominant or diagnostics["distance_to_minimiser"] > CONVERGED_WITHIN:
         return ["not_converged"]
     return ["descent_bias"] if visible else []
