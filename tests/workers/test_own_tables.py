@@ -164,7 +164,8 @@ def test_settings_and_context_settle_what_a_value_is(read, content, settings, ex
         ("a,b,y\n1,2,0\n3,4,1\n5,6,0\n7,", {}, "row 5: 2 values where other rows have 3.*cut short"),
         ('y,a\n0,p\n1,"q\n0,r\n1,s"\n0,t\n', {}, "row 3: a quote is left open"),
         ("a,y\n1,x\n2,x\n", {}, "one class only, 'x'"),
-        ("a,y\n1,yes\n2,no\n3,yes\n4,Yes\n", {}, "row 5.*only in case"),
+        ("a,y\n1,yes\n2,no\n3,yes\n4,Yes\n", {}, "row 5.*only in form"),
+        ("a,y\n1,yes\n2,no\n3,yes\n4,yes.\n", {}, "row 5.*only in form"),
         ("a,y\n" + "".join(f"1,{k}\n" for k in range(30)), {}, "data.task"),
         ("k,a,y\n7,1,0\n8,2,1\n7,3,0\n", {"id": "k"}, "row 4, column 'k': '7' is the id of an earlier row"),
         ("", {}, "is empty"),
@@ -197,8 +198,8 @@ def test_a_test_file_is_matched_by_name_and_shares_its_categories(read):
     np.testing.assert_array_equal(found.pool.stored[found.pool.train_rows :], [[0.5, 0, 1], [1, 0, 0]])
     assert [note for note in found.notes if "duplicate a training row, the label aside: 1." in note]
     assert not read(column(1, 2), column(3, 4), split="redraw").config.fixed_split
-    with pytest.raises(InputError, match=r"test.csv, row 2.*'no.' is not a class of the training data"):
-        read("a,y\n1,no\n2,yes\n", "a,y\n1,no.\n")
+    with pytest.raises(InputError, match=r"test.csv, row 2.*'maybe' is not a class of the training data"):
+        read("a,y\n1,no\n2,yes\n", "a,y\n1,maybe\n")
     with pytest.raises(InputError, match=r"test\.csv has no column 'b'"):
         read("a,b,y\n1,2,0\n2,3,1\n", column(1, 2))
 

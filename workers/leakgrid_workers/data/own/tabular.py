@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from leakgrid_workers.arrays import Array
 from leakgrid_workers.data.own import limits
-from leakgrid_workers.data.own.config import FileData, fold
+from leakgrid_workers.data.own.config import FileData
 from leakgrid_workers.data.own.records import Records
 from leakgrid_workers.data.own.sheets import Sheet
 from leakgrid_workers.data.own.targets import read_ids, read_target
-from leakgrid_workers.data.own.values import Column, Levels, without_markers
+from leakgrid_workers.data.own.values import Column, Levels, gist, without_markers
 from leakgrid_workers.errors import InputError
 
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|mrn|ssn)$|[a-z]I[dD]$")
@@ -170,10 +170,8 @@ def _warnings(name: str, feature: Array | Levels, is_declared: bool) -> list[str
     found = []
     if isinstance(feature, Levels):
         id_like = len(feature.codes) >= _ID_FROM_ROWS and 2 * len(feature.names) > len(feature.codes)
-        if len({fold(level) for level in feature.names}) < len(feature.names):
-            found.append(
-                f"Column {name!r} has values that differ only in case or spacing. Each is a category of its own."
-            )
+        if len({gist(level) for level in feature.names}) < len(feature.names):
+            found.append(f"Column {name!r} has values that differ only in case or form. Each is a category of its own.")
     else:
         id_like = len(feature) >= _ID_FROM_ROWS and not (feature % 1).any() and len(np.unique(feature)) == len(feature)
     if id_like or _ID_NAME.search(name):

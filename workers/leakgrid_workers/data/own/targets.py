@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from leakgrid_workers.arrays import Array
 from leakgrid_workers.data.own.limits import MAX_LEVELS
 from leakgrid_workers.data.own.names import plainest
-from leakgrid_workers.data.own.values import Column
+from leakgrid_workers.data.own.values import Column, gist
 from leakgrid_workers.errors import InputError
 
 _SURELY_CLASSES = 20
@@ -66,11 +66,11 @@ def read_target(column: Column, numbers: Array | None, task: str | None, train_r
 def _refuse_twins(column: Column, names: list[str], codes: Array) -> None:
     first: dict[str, int] = {}
     for code, name in enumerate(names):
-        if (twin := first.setdefault(name.casefold(), code)) != code:
+        if (twin := first.setdefault(gist(name), code)) != code:
             rarer, other = sorted((code, twin), key=lambda each: int((codes == each).sum()))
             raise column.fault(
                 int((codes == rarer).argmax()),
-                f"differs from {names[other]!r} only in case. Mend it, or set data.task: classification to keep both.",
+                f"differs from {names[other]!r} only in form. Mend it, or set data.task: classification to keep both.",
             )
 
 

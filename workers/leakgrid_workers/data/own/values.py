@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leakgrid_workers.arrays import Array
+from leakgrid_workers.data.own.config import fold
 from leakgrid_workers.data.own.limits import MAX_LEVELS
 from leakgrid_workers.errors import InputError
 
@@ -175,6 +176,11 @@ def without_markers(cells: pa.Array, markers: tuple[str, ...]) -> pa.Array:
             numbers.append(float(marker))
     values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return pc.if_else(np.isnan(values) | np.isin(values, numbers), None, cells)
+
+
+def gist(level: str) -> str:
+    """Equal for values that are probably one value typed twice."""
+    return fold(level).rstrip(".")
 
 
 def _canonical(text: str) -> str:
