@@ -1,5 +1,6 @@
 """Every figure that a sweep has data for, as Vega-Lite specs, and their export."""
 
+from functools import cache
 from typing import Any
 
 import altair as alt
@@ -59,6 +60,7 @@ def export(figures: Specs) -> dict[str, bytes]:
     return files
 
 
+@cache
 def vega_library() -> str:
     """A script that defines `vegaEmbed`, for pages that may load nothing from the network."""
     return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", vl_version=VEGA_LITE)

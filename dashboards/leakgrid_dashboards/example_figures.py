@@ -43,7 +43,7 @@ def image_figure(contents: Contents) -> Any:
     charts = []
     for cell in same.index[:_MOST_IMAGE_CELLS]:
         own = rows[rows["cell"] == cell]
-        captions = [[f"η = {row['fil']:.3g}", f"id {str(row['example_id'])[-10:]}"] for row in own.to_dict("records")]
+        captions = [[f"η = {row['fil']:.3g}", f"id {_short(str(row['example_id']))}"] for row in own.to_dict("records")]
         data = own[["rank"]].assign(
             end="leak " + own["end"], url=own["pixels"].map(_data_url), caption=pd.Series(captions, own.index)
         )
@@ -65,6 +65,11 @@ def image_figure(contents: Contents) -> Any:
 
 def _cells(rows: pd.DataFrame, contents: Contents) -> list[str]:
     return describe_rows(rows, ["n", "epsilon", "method", *contents.axes], among=contents.results)
+
+
+def _short(name: str) -> str:
+    """To fit under its image. A path's end says the most."""
+    return name if len(name) <= 10 else f"…{name[-9:]}"
 
 
 def _data_url(pixels: NDArray[np.uint8]) -> str:
