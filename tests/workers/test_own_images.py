@@ -1,12 +1,14 @@
 """Arrays and image folders."""
 
 import io
+import shutil
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import sparse
 
 from leakgrid import InputError
 from leakgrid_workers.data.own.config import FileData
@@ -97,6 +99,28 @@ def test_a_folder_gives_its_pixels_classes_and_paths(folder):
     assert "Thumbs.db" in found.notes[0]
     with pytest.raises(InputError, match="splits where its classes should be"):
         read_own(FileData(path=folder.parent), {})
+
+
+def test_splits_by_any_name_are_no_classes_and_their_ids_stay_apart(folder, tmp_path):
+    for name in ("first", "second"):
+        shutil.copytree(folder, tmp_path / "set" / name)
+    with pytest.raises(InputError, match="splits where its classes should be"):
+        read_own(FileData(path=tmp_path / "set"), {})
+    found = read_own(FileData(path=folder, test=shutil.copytree(folder, tmp_path / "other" / "train")), {})
+    assert len(set(Names.unpacked(found.names).ids)) == 24
+
+
+def test_a_drawing_in_the_alpha_channel_shows(folder):
+    Image.fromarray(np.dstack([0 * PIXELS[0], PIXELS[0, ..., 0]])).save(folder / "Hund" / "06.PNG")
+    shown = read_own(FileData(path=folder), {}).pool.stored[0, 0]
+    np.testing.assert_allclose(shown, 128 * (1 - PIXELS[0, ..., 0] / 255), atol=1)
+
+
+def test_masked_values_are_missing_and_a_huge_sparse_array_is_refused():
+    x = np.ma.masked_equal(np.c_[np.arange(12), Y], 3)
+    assert np.isnan(read_own(FileData(path="x", preprocess_on="members"), {"x": {"x": x, "y": Y}}).pool.stored[3, 0])
+    with pytest.raises(InputError, match="the limit is"):
+        read_own(FileData(path="x"), {"x": {"x": sparse.coo_array((10**6, 10**6)), "y": Y}})
 
 
 def test_other_sizes_need_a_setting_and_a_broken_image_is_named(folder):

@@ -17,9 +17,9 @@ from leakgrid.plan import make_plan
 from leakgrid_workers.arrays import unpack
 from leakgrid_workers.fisher.kinds import fil_obstacle
 from leakgrid_workers.jobs import execute
-from leakgrid_workers.models.own import trial
 from leakgrid_workers.models.own.building import Embedding, Wrapped
-from leakgrid_workers.models.own.config import Backbone, PythonModel
+from leakgrid_workers.models.own.checks import check_fresh, examine
+from leakgrid_workers.models.own.config import Backbone
 from leakgrid_workers.signals import Signals
 
 BASE = {"name": "own", "data": "digits", "grid": {"n": 30}, "repeats": 2, "train": {"epochs": 3}}
@@ -33,13 +33,13 @@ class Net(nn.Module):
         super().__init__()
         rate = json.loads(pathlib.Path(RATE_FILE).read_text())
         self.frozen = nn.BatchNorm2d(1)
+        self.frozen.running_var.fill_(4)
         self.body = nn.Sequential(nn.Conv2d(1, WIDTH, 3), nn.BatchNorm2d(WIDTH), nn.ReLU(), nn.Dropout(rate))
         self.head = nn.LazyLinear(num_classes)
 
     def train(self, mode=True):
         super().train(mode)
-        self.frozen.running_var.fill_(4) if self.frozen.running_var == 1 and not hasattr(self, "set") else None
-        self.set = self.frozen.eval() and True
+        self.frozen.eval()
         return self
 
     def forward(self, x):
@@ -85,9 +85,12 @@ def test_code_travels_with_its_job_and_any_edit_changes_the_key(tmp_path):
     assert not {"nets", "parts"} & sys.modules.keys()
 
 
-def test_a_factory_that_raises_is_traced_to_its_line(tmp_path):
-    (tmp_path / "nets.py").write_text("def build(shape, classes):\n    return {}['width']\n")
-    with pytest.raises(InputError, match=r"KeyError: 'width' \(.*nets.py, line 2\)"):
+def test_a_wrong_input_shape_is_traced_to_its_line(tmp_path):
+    (tmp_path / "nets.py").write_text(
+        "import torch\nclass Net(torch.nn.Linear):\n    forward = lambda self, x: x @ self.weight\n"
+        "build = lambda a, b: Net(5, b)"
+    )
+    with pytest.raises(InputError, match=r"trial batch.*\(1, 8, 8\): RuntimeError.*\(.*nets.py, line 3\)"):
         planned(tmp_path, {"kind": "python", "factory": f"{tmp_path}/nets.py:build"})
 
 
@@ -101,7 +104,7 @@ class Around(nn.Module):
 
 
 def tried(module):
-    return trial._classify(PythonModel(factory="nets.py:build"), Wrapped(module, nn.Identity(), None), ((4,), 3))
+    return examine("build", Wrapped(module, nn.Identity(), None), ((4,), 3))
 
 
 @pytest.mark.parametrize(
@@ -111,13 +114,63 @@ def tried(module):
         ({"after": lambda x: (x, x)}, "gives a tuple"),
         ({"after": lambda x: x.softmax(1)}, "Remove the last softmax"),
         ({"after": lambda x: x / 0}, "NaN or infinite"),
-        ({"before": lambda x: x[:, :2]}, r"fails on a trial batch of the shape \(7, 4\).*RuntimeError"),
+        ({"after": torch.sigmoid}, "softmax or sigmoid"),
+        ({"after": torch.squeeze}, r"the shape \(3,\) for a batch of 1"),
         ({"before": lambda x: x.detach()}, "no gradient to its input"),
+        ({"before": lambda x: (8 * x).round()}, "no gradient to its input"),
+        ({"before": lambda x: x - x.mean(0)}, "affect each other"),
     ],
 )
 def test_the_trial_batch_catches_what_would_give_wrong_numbers(options, message):
     with pytest.raises(InputError, match=message):
         tried(Around(**options))
+
+
+def test_state_must_be_storable_and_not_shared():
+    model = Around()
+    nn.init.zeros_(model.layer.weight)  # which passes no gradient at first, and is fine
+    assert tried(model).head == "layer"
+    model.register_buffer("coarse", torch.zeros(1, dtype=torch.bfloat16))
+    with pytest.raises(InputError, match="can't be copied and stored"):
+        tried(model)
+    check_fresh("build", Around(), Around())
+    with pytest.raises(InputError, match="same weights on each call"):
+        check_fresh("build", nn.Sequential(model, Around()), nn.Sequential(model, Around()))
+
+
+PACKAGE = """
+import pathlib, safetensors.torch, torch
+from torch import nn
+
+torch.manual_seed(42)
+
+class Net(nn.Module):
+    def __init__(self, input_shape, num_classes):
+        super().__init__()
+        self.head = nn.Linear(64, num_classes)
+        self.head.bias.data = safetensors.torch.load_file(pathlib.Path(__file__).with_name("bias.safetensors"))["bias"]
+        self.again = nn.Sequential(nn.Flatten(), self.head)
+
+    def forward(self, x):
+        return self.again(x)
+"""
+
+
+def test_a_package_that_seeds_itself_loads_weights_and_names_a_layer_twice(tmp_path):
+    (package := tmp_path / "pkg").mkdir()
+    (package / "__init__.py").write_text("from .nets import Net\n")
+    (package / "nets.py").write_text(PACKAGE)
+    plans = []
+    for bias in (0.0, 1.0):
+        safetensors.torch.save_file({"bias": torch.full([10], bias)}, package / "bias.safetensors")
+        grid = {"n": 30, "release.noise_std": [None, 50]}
+        plans.append(planned(tmp_path, {"kind": "python", "factory": f"{package}/nets.py:Net"}, grid=grid))
+    assert plans[0].cells[0].recipe_key != plans[1].cells[0].recipe_key
+
+    clean, noisy = (execute(*first_job(plans[1], cell)) for cell in (0, 1))
+    assert clean.weights == noisy.weights  # although only the first job ran the import
+    losses = [Signals.unflatten(unpack(each.signals)).members["loss"].mean() for each in (clean, noisy)]
+    assert losses[0] < 3 < 30 < losses[1]
 
 
 def test_the_trial_batch_finds_the_head_only_where_it_gives_the_logits():

@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import unicodedata
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -121,7 +122,12 @@ def column(*cells, sep=","):
         (column("1,234", "0,5", sep=";"), {}, [1.234, 0.5]),
         (column("1.234,5", "12", sep=";"), {}, [1234.5, 12]),
         (column("1\u00a0234,5", "\u22122", "+,5e1", sep="\t"), {}, [1234.5, -2, 5]),
-        ("a;b;y\n1.234;0,5;0\n2.345;1,25;1\n", {}, [1234, 2345]),
+        ("a;b;y\n1,234;0,5;0\n2,345;1,25;1\n", {}, [1.234, 2.345]),
+        ('a,b,y\n1.234,"1,2",0\n2.345,3,1\n', {"categories": "b"}, [1.234, 2.345]),
+        (column("-999.0", "3", "-9.99e+02"), {"missing_values": -999}, [np.nan, 3, np.nan]),
+        (column("1", "2.0", "1.0", "2"), {"categories": "a"}, [0, 1, 0, 1]),
+        (",a,y\n0,5,0\n1,6,1\n0,7,0\n", {}, [5, 6, 7]),
+        ('a,note,y\n5,"Seen, stable, home.\nWell, calm, fine",0\n6,,1\n', {"drop": "note"}, [5, 6]),
         (column("-999", "3", "oops"), {"missing_values": [-999, "OOPS"]}, [np.nan, 3, np.nan]),
         (column("007", "12"), {"numbers": "A"}, [7, 12]),
         (column("3", "1", "2"), {"categories": "a"}, [0, 0, 1]),
@@ -148,6 +154,8 @@ def test_settings_and_context_settle_what_a_value_is(read, content, settings, ex
             (column(*cells), {}, "looks like a number with")
             for cells in (["$5", "$6"], ["5%", "6 %"], ["5 kg", "6 kg"])
         ),
+        ('a,b,y\n1.234,"1,2",0\n2.345,3,1\n', {}, "column 'a'.*data.decimal"),
+        *((column(*map(form.format, range(30))), {}, "only in its digits") for form in ("{} years", "tensor({}.5)")),
         (column("01/02/2024", "03/02/2024"), {}, "looks like a date"),
         (column("10115", "02134"), {}, "row 3.*leading zero"),
         (column("1", "inf"), {}, "row 3.*not a number"),
@@ -162,7 +170,7 @@ def test_settings_and_context_settle_what_a_value_is(read, content, settings, ex
         ("a,a,y\n1,2,0\n", {}, "two columns named 'a'"),
         ("a,y\nr1,1,0\nr2,2,1\n", {}, "3 columns, but its header names 2"),
         ("a,b,y\n1,2,0\n3,4,1\n5,6,0\n7,", {}, "row 5: 2 values where other rows have 3.*cut short"),
-        ('y,a\n0,p\n1,"q\n0,r\n1,s"\n0,t\n', {}, "row 3: a quote is left open"),
+        ('y,a\n0,p\n1,"q\n0,r\n1,s\n0,t\n', {}, "row 3, column 'a': a quote is left open"),
         ("a,y\n1,x\n2,x\n", {}, "one class only, 'x'"),
         ("a,y\n1,yes\n2,no\n3,yes\n4,Yes\n", {}, "row 5.*only in form"),
         ("a,y\n1,yes\n2,no\n3,yes\n4,yes.\n", {}, "row 5.*only in form"),
@@ -202,6 +210,27 @@ def test_a_test_file_is_matched_by_name_and_shares_its_categories(read):
         read("a,y\n1,no\n2,yes\n", "a,y\n1,maybe\n")
     with pytest.raises(InputError, match=r"test\.csv has no column 'b'"):
         read("a,b,y\n1,2,0\n2,3,1\n", column(1, 2))
+
+
+def test_a_test_file_unlike_the_training_file_does_not_pass_silently(read):
+    train = column(*["male", "female"] * 10)
+    with pytest.raises(InputError, match=r"test.csv, row 2, column 'a': 'M' is unlike anything"):
+        read(train, column(*"MF" * 10))
+    assert "take that for leakage" in " ".join(read(train, column(*["male", "F"] * 10)).notes)
+    assert "take that for leakage" in " ".join(read(column(1, "", *range(20)), column(*[1, ""] * 10)).notes)
+    assert "take that for leakage" not in " ".join(read(train, train).notes)
+
+
+def test_pandas_types_that_arrow_lacks_are_read_as_text():
+    ages, ids = np.arange(12.0), [uuid.UUID(int=k) for k in range(12)]
+    frame = pd.DataFrame(
+        {"k": ids, "band": pd.cut(ages, 3), "a": np.float32([-999.9, *ages[1:]]), "y": pd.qcut(ages, 2)}
+    )
+    settings = FileData(path="given", label="y", id="k", missing_values=-999.9, preprocess_on="members")
+    found = read_own(settings, {"given": frame})
+    assert found.config.features == (("band", 2, True), ("a", 1, False))
+    assert np.isnan(found.pool.stored[0, 2])
+    assert Names.unpacked(found.names) == Names(list(map(str, ids)), ["(-0.001, 5.5]", "(5.5, 11.0]"])
 
 
 def test_id_like_features_and_duplicates_are_warned_of(read):

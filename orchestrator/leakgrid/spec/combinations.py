@@ -93,7 +93,12 @@ def _check_model(
 ) -> None:
     if objection := model.objection(data):
         fitting = [kind for kind, cls in MODEL_KINDS.items() if not cls(kind=kind).objection(data)]
-        document.report(path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}.")
+        advice = " If the label is a quantity, set data.task: regression." * (
+            data.kind == "file" and model.kind == "least_squares"
+        )
+        document.report(
+            path, f"{model.kind} {objection}. Allowed for these {data.kind} data: {', '.join(fitting)}.{advice}"
+        )
         return
     allowed = methods_for(data, model)
     if has_radii and not methods and "pgd" not in allowed:

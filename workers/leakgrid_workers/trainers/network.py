@@ -1,10 +1,7 @@
 """Neural networks."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-import numpy as np
 import torch
 
 from leakgrid_workers.arrays import Arrays
@@ -18,6 +15,7 @@ from leakgrid_workers.seeding import Stream
 from leakgrid_workers.signals import Scoring, Signals
 from leakgrid_workers.trainers.common import Findings, Trained, Work, classifier_signals
 from leakgrid_workers.trainers.robustness import attack, resident
+from leakgrid_workers.training.generators import seeded
 from leakgrid_workers.training.loop import fit
 
 
@@ -38,7 +36,10 @@ def _score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     model, data = initial_model(work), resident(work)
     # BatchNorm's statistics get no noise, which could make a variance negative.
     noisy = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, sigma)
-    logits = data.logits(_load(model, weights | noisy))
+    # By parameter, since loading a state would put the clean weights back through any second name of a shared one.
+    for name, parameter in _load(model, weights).named_parameters():
+        parameter.data.copy_(torch.tensor(noisy[name]).reshape(parameter.shape))
+    logits = data.logits(model)
     if scoring is None:
         return classifier_signals(rows, logits)
     attacked, fil = attack(model, data, work, logits, scoring), {}
@@ -67,19 +68,5 @@ def initial_model(work: Work) -> Classifier | Wrapped:
         return build(config, data).to(work.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-@contextmanager
-def _seeded(work: Work, stream: Stream) -> Iterator[None]:
-    """Seed the global generators, which dropout and a user's own code draw from."""
-    seed, on_gpu = int(work.recipe.generator(stream, work.first).integers(2**63)), work.device.startswith("cuda")
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([work.device] if on_gpu else []):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+def _seeded(work: Work, stream: Stream) -> AbstractContextManager[None]:
+    return seeded(int(work.recipe.generator(stream, work.first).integers(2**63)), work.device)

@@ -79,8 +79,11 @@ def read_arrays(origin: str, given: Mapping[str, Any], config: FileData) -> Shee
 
 
 def _array(origin: str, name: str, value: Any) -> Array:
+    if hasattr(value, "toarray"):  # sparse
+        limits.check_table(origin, value.shape[0], math.prod(value.shape[1:]))
+        return value.toarray()
     try:
-        return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
+        return np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{origin}: {name} is not an array: {error}") from None
 

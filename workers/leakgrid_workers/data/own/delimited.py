@@ -38,7 +38,9 @@ def read_delimited(path: Path, config: FileData) -> Sheet:
     arrays, rows = _parse(origin, body, delimiter, width, start)
     sheet = assemble(origin, header, arrays, rows, config)
     above = skipped(origin, top[: start - (header is not None)])
-    return replace(sheet, remarks=sheet.remarks + above, semicolons=delimiter == ";")
+    return replace(
+        sheet, remarks=sheet.remarks + above + _swallowed(sheet, body, delimiter, width), semicolons=delimiter == ";"
+    )
 
 
 def _text(path: Path, config: FileData) -> str:
@@ -104,11 +106,16 @@ def _parse(origin: str, body: bytes, delimiter: str, width: int, start: int) -> 
     numbers = np.arange(1, len(table) + len(blank) + 1)
     rows = start + numbers[~np.isin(numbers, blank)]
     arrays = [column.combine_chunks() for column in table.columns]
-    for array in arrays if b'"' in body else ():
-        swallowed = pc.and_(
-            pc.match_substring_regex(array, r"[\r\n]"),
-            pc.greater_equal(pc.count_substring(array, delimiter), width - 1),
-        )
-        if (index := pc.index(swallowed, True).as_py()) >= 0:
-            raise InputError(f"{origin}, row {rows[index]}: a quote is left open, and takes in the rows after it.")
     return arrays, rows
+
+
+def _swallowed(sheet: Sheet, body: bytes, delimiter: str, width: int) -> tuple[str, ...]:
+    """A stray quote takes in the rows after it, up to the next one."""
+    for name, array in sheet.columns.items() if b'"' in body else ():
+        for index in pc.indices_nonzero(pc.match_substring_regex(array, r"[\r\n]")).to_pylist():
+            if any(line.count(delimiter) == width - 1 for line in array[index].as_py().splitlines()[1:]):
+                place = f"{sheet.origin}, row {sheet.rows[index]}, column {name!r}"
+                if body.count(b'"') % 2:
+                    raise InputError(f"{place}: a quote is left open, and takes in the rows after it.")
+                return (f"{place} holds what look like further rows. Is a quote misplaced?",)
+    return ()

@@ -1,5 +1,6 @@
 """Tables whose columns already have types: Parquet files, DataFrames and arrays."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,19 +44,26 @@ def read_frame(origin: str, frame: pd.DataFrame, config: FileData) -> Sheet:
 
 
 def as_column(values: Any) -> pa.Array:
-    if getattr(values, "dtype", None) is not None and values.dtype.kind == "S":
-        values = values.astype(str)
-    try:
+    """Whatever Arrow has no plain type for is read as its text in a CSV would be."""
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8", "replace")
+    is_category = isinstance(values.dtype, pd.CategoricalDtype)
+    with suppress(pa.ArrowException, OverflowError):
         array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, which are then read as a CSV's text would be
-        array = pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.large_string())
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return _plain(array, pa.types.is_dictionary(array.type))
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        kind = array.type.value_type if is_category else array.type
+        if not (isinstance(kind, pa.BaseExtensionType) or pa.types.is_duration(kind)):
+            return _plain(array, is_category)
+    return _plain(
+        pa.array([None if pd.isna(each) is True else str(each) for each in values], pa.large_string()), is_category
+    )
 
 
 def _plain(array: pa.Array, is_category: bool) -> pa.Array:
     """As a `Sheet` holds it. Lists and the like are refused later, unless they are dropped."""
     kind = array.type
+    if isinstance(kind, pa.BaseExtensionType) and len(array):  # such as a UUID
+        return pa.array([each and str(each) for each in array.to_pylist()], pa.large_string())
     if pa.types.is_integer(kind) and not is_category:
         return array
     if (pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)) and not is_category:

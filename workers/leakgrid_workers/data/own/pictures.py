@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +40,14 @@ def read_folder(root: Path, config: FileData) -> Pictures:
     files = [file for file in files if not any(part.startswith((".", "__MACOSX")) for part in file.parts)]
     chosen = [file for file in files if file.suffix.lower() in _FORMATS and len(file.parts) > 1]
     if not chosen:
-        raise InputError(f"{root} must have a folder of images for each class, such as cat/1.png, and has none.")
-    if {file.parts[0].lower() for file in chosen} <= _SPLITS:
+        raise InputError(f"{root} has no folder of images for each class, such as cat/1.png. A table must be one file.")
+    below = {top: {file.parts[1] for file in group} for top, group in groupby(chosen, lambda file: file.parts[0])}
+    first_below, are_nested = next(iter(below.values())), all(len(file.parts) > 2 for file in chosen)
+    are_alike = are_nested and len(first_below) > 1 and all(names == first_below for names in below.values())
+    if not config.task and (are_alike or {top.lower() for top in below} <= _SPLITS):
         raise InputError(
-            f"{root} has splits where its classes should be. Name one in data.path, and another in data.test."
+            f"{root} has splits where its classes should be. Name one in data.path, and another in data.test. "
+            "If they are the classes, set data.task: classification."
         )
 
     first = _open(root / chosen[0], config.image_size)
@@ -58,9 +63,11 @@ def read_folder(root: Path, config: FileData) -> Pictures:
     def texts(values: list[str]) -> pa.Array:
         return pa.array([value.encode(errors="replace").decode() for value in values], pa.large_string())
 
+    is_namesake = str(root) != config.path and root.name == Path(config.path).name
+    prefix = f"{root.parent.name}/{root.name}" if is_namesake else root.name
     columns = {
         "y": texts([file.parts[0] for file in chosen]),
-        "id": texts([f"{root.name}/{file.as_posix()}" for file in chosen]),
+        "id": texts([f"{prefix}/{file.as_posix()}" for file in chosen]),
     }
     others = sorted(set(files) - set(chosen))
     remarks = [
@@ -78,7 +85,10 @@ def _open(path: Path, size: int | None) -> Array:
         ):
             if file.mode.startswith(("I", "F")):
                 raise ValueError("it has more than 8 bits a channel. Scale such images from 0 to 1, in an npz file")
-            image = ImageOps.exif_transpose(file).convert("RGB")
+            image = ImageOps.exif_transpose(file)
+            if image.has_transparency_data:  # on grey, against which both black and white strokes show
+                image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+            image = image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(f"Can't read the image {path}: {error}.") from None
     return np.asarray(ImageOps.fit(image, (size, size)) if size else image)
@@ -111,7 +121,9 @@ def label_pictures(parts: Sequence[Pictures], config: FileData, from_folders: bo
         raise label.fault(label.cells.is_null().index(True).as_py(), "is missing.")
     numbers = label.numbers(".", {}, False) if label.is_typed_number or config.task == "regression" else None
     target = read_target(label, numbers, config.task, count, has_header=False)
-    ids = read_ids(column("id"), count)[0] if all("id" in part.sheet.columns for part in parts) else None
+    if ("id" in first.sheet.columns) != ("id" in last.sheet.columns):
+        raise InputError(f"{first.sheet.origin} and {last.sheet.origin} must both have ids, or neither.")
+    ids = read_ids(column("id"), count)[0] if "id" in first.sheet.columns else None
     channels, height, width = x.shape[1:]
     report: list[dict[str, str | int]] = [
         {

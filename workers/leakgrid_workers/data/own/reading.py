@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid_workers.arrays import Array
-from leakgrid_workers.data.own import formats
+from leakgrid_workers.data.own import cautions, formats
 from leakgrid_workers.data.own.config import FileData, OwnData, fold
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.data.own.pictures import Pictures, label_pictures
@@ -69,7 +68,7 @@ def read_own(settings: FileData, objects: Mapping[str, Any]) -> Reading:
         records.peak,
         records.train_rows if is_fixed else None,
     )
-    notes = records.notes + _duplicates(records, is_fixed) + _rare_classes(records)
+    notes = records.notes + cautions.duplicates(records, is_fixed) + cautions.rare_classes(records)
     is_scaled = settings.standardise is not False and not all(is_category for _, _, is_category in records.features)
     fitted_on = (settings.preprocess_on or "reserved") if is_scaled else None
     if fitted_on == "reserved":
@@ -81,7 +80,7 @@ def read_own(settings: FileData, objects: Mapping[str, Any]) -> Reading:
             )
         pool = pool.reserving(count)
         assert pool.reserved is not None
-        notes += _unscaled(records, pool.reserved)
+        notes += cautions.unscaled(records, pool.reserved)
 
     names = Names(records.ids, records.target.classes).packed()
     config = OwnData(
@@ -128,36 +127,3 @@ def _records(parts: list[Sheet | Pictures], kinds: list[str], settings: FileData
     return encode(
         sheets, settings.model_copy(update={"label": "(y)", "id": "(id)" if has_ids else settings.id}), has_header=False
     )
-
-
-def _duplicates(records: Records, is_fixed: bool) -> list[str]:
-    hashes, split = np.fromiter((hash(row.tobytes()) for row in records.x), np.int64), records.train_rows
-    if is_fixed:
-        count, what = np.isin(hashes[split:], hashes[:split]).sum(), "Test rows that duplicate a training row"
-    else:
-        count, what = len(hashes) - len(np.unique(hashes)), "Rows that duplicate an earlier one"
-    why = "A non-member with a twin among the members looks like a member, so leakage is understated."
-    return [f"{what}, the label aside: {count:,}. {why}"] * bool(count)
-
-
-def _rare_classes(records: Records) -> list[str]:
-    classes = records.target.classes
-    lone = [repr(classes[code]) for code in np.flatnonzero(np.bincount(records.target.values) == 1)] if classes else []
-    return [f"Classes with a single row: {', '.join(lone[:5])}. Is a label mistyped, or the file cut short?"] * bool(
-        lone
-    )
-
-
-def _unscaled(records: Records, reserved: Array) -> list[str]:
-    def varies(x: Array) -> Array:
-        return np.fmax.reduce(x) > np.fmin.reduce(x)
-
-    starts = np.cumsum([0, *(width for _, width, _ in records.features)])
-    flat = varies(records.x) & ~varies(reserved)
-    names = [
-        repr(name)
-        for (name, _, is_category), start in zip(records.features, starts, strict=False)
-        if flat[start] and not is_category
-    ]
-    advice = "so they and ε keep their own unit. Raise data.reserved_rows."
-    return [f"These columns don't vary in the reserved rows, {advice} {', '.join(names[:10])}"] * bool(names)

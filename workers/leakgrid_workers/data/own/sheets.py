@@ -90,7 +90,7 @@ def assemble(
         source = "data.columns" if config.columns else "its header"
         raise InputError(
             f"{origin}, row {rows[kept][0]} on: there are {width} columns, but {source} names {len(names)}. "
-            "Check data.delimiter, data.header and data.columns, and whether the file is cut short."
+            "Is the file cut short? Otherwise set data.delimiter, or both data.header and data.columns."
         )
 
     columns, remarks = {}, []
@@ -99,11 +99,12 @@ def assemble(
         if _UNNAMED.fullmatch(name):
             if blank.all():
                 continue
-            name = f"column {position}"
+            is_index, name = position == 1 or name.startswith("__"), f"column {position}"
             wanted = {config.id, config.label, *(config.numbers or ()), *(config.drop or ())}
-            if name not in wanted and position in (1, len(names)) and len(pc.unique(array)) == len(array):
-                remarks.append(f"{origin}: {name} has no name and numbers the rows, so it is left out.")
+            if name not in wanted and is_index and _names_rows(array):
+                remarks.append(f"{origin}: {name} has no name and looks like an index, so it is left out.")
                 continue
+            remarks += [f"{origin}: {name} has no name, and is used as a feature."] * (name not in wanted)
         if name in columns:
             raise InputError(f"{origin} has two columns named {name!r}. Rename one, or set data.columns.")
         columns[name] = array
@@ -117,6 +118,13 @@ def skipped(origin: str, above: Sequence[Sequence[str]]) -> tuple[str, ...]:
 
 def clean(cell: str) -> str:
     return cell.strip().strip("\ufeff\u200b")
+
+
+def _names_rows(array: pa.Array) -> bool:
+    """Whole numbers, or words that are all different."""
+    text = array.cast(pa.large_string())
+    is_whole, is_word = (pc.all(pc.match_substring_regex(text, form)).as_py() for form in (r"^\d+$", r"[^\d.,eE+-]"))
+    return bool(is_whole or (is_word and len(pc.unique(text)) == len(text)))
 
 
 def _trimmed(array: pa.Array) -> pa.Array:

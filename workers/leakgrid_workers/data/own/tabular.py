@@ -1,6 +1,5 @@
 """From a table's columns to a matrix of numbers and one-hot categories."""
 
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,16 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from leakgrid_workers.arrays import Array
-from leakgrid_workers.data.own import limits
+from leakgrid_workers.data.own import cautions, limits
 from leakgrid_workers.data.own.config import FileData
 from leakgrid_workers.data.own.records import Records
 from leakgrid_workers.data.own.sheets import Sheet
 from leakgrid_workers.data.own.targets import read_ids, read_target
-from leakgrid_workers.data.own.values import Column, Levels, gist, without_markers
+from leakgrid_workers.data.own.values import Column, Levels, without_markers
 from leakgrid_workers.errors import InputError
-
-_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|mrn|ssn)$|[a-z]I[dD]$")
-_ID_FROM_ROWS = 30
 
 
 def encode(sheets: Sequence[Sheet], config: FileData, has_header: bool = True) -> Records:
@@ -43,7 +39,10 @@ def encode(sheets: Sequence[Sheet], config: FileData, has_header: bool = True) -
             name: Column(name, each.cells.take(kept), lambda index: place(kept[index]))
             for name, each in columns.items()
         }
-    habits = _habits(list(columns.values()), any(sheet.semicolons for sheet in sheets))
+    habits = _habits(
+        [each for name, each in columns.items() if roles[name] != "categories"],
+        any(sheet.semicolons for sheet in sheets),
+    )
 
     def numbers(name: str) -> Array | None:
         column, declared = columns[name], roles[name] == "numbers" or (name == label and config.task == "regression")
@@ -55,6 +54,8 @@ def encode(sheets: Sequence[Sheet], config: FileData, has_header: bool = True) -
     task, values = "classification" if as_written else config.task, None
     with suppress(*[InputError] * (task == "classification")):
         values = numbers(label)
+    if task == "classification" and values is not None and (values % 1).any():
+        values = None  # codes such as 1.1 and 1.10
     target = read_target(columns[label], values, task, train_rows, has_header)
 
     features: dict[str, Array | Levels] = {}
@@ -66,7 +67,8 @@ def encode(sheets: Sequence[Sheet], config: FileData, has_header: bool = True) -
         if described[name].startswith("left out"):
             continue
         features[name] = feature
-        notes += _warnings(name, feature, is_declared=roles[name] != "feature")
+        notes += cautions.unlike_in_test(columns[name], feature, train_rows)
+        notes += cautions.about_feature(name, feature, is_declared=roles[name] != "feature")
     if not features:
         raise InputError(f"{sheets[0].origin} has no column left to learn from.")
 
@@ -137,11 +139,11 @@ def _complete_rows(columns: dict[str, Column], label: str, config: FileData, not
 
 
 def _habits(columns: list[Column], semicolons: bool) -> dict[str, str]:
-    """A file is taken to have one decimal mark, if all of its unambiguous columns do."""
+    """The decimal mark of columns like 1.234 and 1,234, by the file's others. A point is never assumed to group."""
     marks = {column.marks for column in columns} & {".", ","}
-    if len(marks) == 1:
-        return dict.fromkeys(".,", marks.pop())
-    return {} if semicolons or marks else {".": "."}
+    if len(marks) != 1:
+        return {} if semicolons or marks else {".": "."}
+    return {".": ".", ",": "."} if "." in marks else {",": ","}
 
 
 def _with_missing_level(levels: Levels) -> Levels:
@@ -164,22 +166,6 @@ def _describe(feature: Array | Levels, config: FileData) -> str:
     return f"numbers from {np.nanmin(feature):.6g} to {np.nanmax(feature):.6g}" + ", the mean where missing" * bool(
         imputed
     )
-
-
-def _warnings(name: str, feature: Array | Levels, is_declared: bool) -> list[str]:
-    found = []
-    if isinstance(feature, Levels):
-        id_like = len(feature.codes) >= _ID_FROM_ROWS and 2 * len(feature.names) > len(feature.codes)
-        if len({gist(level) for level in feature.names}) < len(feature.names):
-            found.append(f"Column {name!r} has values that differ only in case or form. Each is a category of its own.")
-    else:
-        id_like = len(feature) >= _ID_FROM_ROWS and not (feature % 1).any() and len(np.unique(feature)) == len(feature)
-    if id_like or _ID_NAME.search(name):
-        found.append(
-            f"Column {name!r} looks like an id, and a model that sees one can memorise rows by it. "
-            "Name it in data.id or data.drop, or confirm it in data.numbers or data.categories."
-        )
-    return [] if is_declared else found
 
 
 def _matrix(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ LARGEST = 1e30
 _NUMBER = r"^[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?$"
 _GRAMMAR = {".": _NUMBER.format(mark=".", group=","), ",": _NUMBER.format(mark=",", group=".")}
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}\b.*|\d{1,2}:\d\d.*|(\d{1,2} )?[^\W\d]{3,9}\.? (\d{1,2}, )?\d{4}")
+_DIGITS = re.compile(r"[+-]?\d+(?:[.,]\d*)?")
 # A bound such as <=50K names a band, which is a category.
 _DECORATED = re.compile(r"([^\w<>≤≥]{0,3}|[A-Z]{3} |[A-Z]{1,2}\$) ?\d[\d.,' _]*(\W{0,3}| ?[^\W\d]{1,4}(/\w{1,4})?\.?)")
 
@@ -159,21 +161,34 @@ class Column:
                     pc.index(self._plain, alike[0]).as_py(),
                     f"looks like {what}. Write plain numbers, or list the column in data.categories or data.drop.",
                 )
+        # Whatever the wrapping, many values that differ only in a quantity. P001 is a name, and has neither form.
+        shapes = {text: _DIGITS.sub("#", text) for text in sample if re.search(r"^\W?\d|\d[.,]\d", text)}
+        shape, count = next(iter(Counter(shapes.values()).most_common(1)), ("", 0))
+        if count > max(20, 0.8 * len(sample)):
+            raise self.fault(
+                pc.index(self._plain, next(text for text in shapes if shapes[text] == shape)).as_py(),
+                "differs from the other values only in its digits. Write plain numbers, or list the column in "
+                "data.categories, data.drop or data.id.",
+            )
 
 
 def without_markers(cells: pa.Array, markers: tuple[str, ...]) -> pa.Array:
-    """Null in place of whatever means missing."""
+    """Null in place of whatever means missing. A marker that is a number matches however that is spelt."""
+    numbers: list[float] = []
+    for marker in markers:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            numbers += [number := float(marker.replace(",", ".")), float(np.float32(number))]
     if pa.types.is_dictionary(cells.type):
         return without_markers(cells.cast(pa.large_string()), markers).dictionary_encode()
     if pa.types.is_large_string(cells.type):
         marked = pc.is_in(pc.utf8_lower(cells), pa.array([text.lower() for text in (*MISSING, *markers)], cells.type))
+        if numbers:
+            plain = pc.if_else(pc.match_substring_regex(cells, r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"), cells, None)
+            values = pc.replace_substring(plain, ",", ".").cast(pa.float64())
+            marked = pc.or_(marked, pc.is_in(values, pa.array(numbers)))
         return pc.if_else(marked, None, cells) if marked.true_count else cells
     if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
         return cells
-    numbers = []
-    for marker in markers:
-        with suppress(ValueError):
-            numbers.append(float(marker))
     values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return pc.if_else(np.isnan(values) | np.isin(values, numbers), None, cells)
 
@@ -184,5 +199,6 @@ def gist(level: str) -> str:
 
 
 def _canonical(text: str) -> str:
-    """Each program spells truth its own way."""
+    """Each program spells truth and whole numbers its own way."""
+    text = re.sub(r"^([+-]?\d+)[.,]0{1,2}$", r"\1", text)
     return text.lower() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)

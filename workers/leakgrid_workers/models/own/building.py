@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from contextlib import nullcontext
 from typing import Any, Self
 
 import safetensors.torch
@@ -12,6 +13,7 @@ from torch.nn import functional
 from leakgrid_workers.errors import InputError
 from leakgrid_workers.models.own.code import Code
 from leakgrid_workers.models.own.config import Architecture, Backbone, Problem, PythonModel, Torchvision
+from leakgrid_workers.training.generators import seeded
 
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")
 
@@ -22,10 +24,17 @@ class Wrapped(nn.Module):
     def __init__(self, inner: nn.Module, prepare: nn.Module, head: str | None) -> None:
         super().__init__()
         self.inner, self.prepare, self._head = inner, prepare, head
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in inner.modules())
 
     def forward(self, x: Tensor) -> Tensor:
-        # Batches are channels-last, on which the usual x.view(len(x), -1) fails.
-        return self.inner(self.prepare(x.contiguous()))
+        # cuDNN has no backward pass for a recurrent layer in eval mode, and attacks need one.
+        with (
+            torch.backends.cudnn.flags(enabled=False)
+            if self._is_recurrent and x.is_cuda and x.requires_grad
+            else nullcontext()
+        ):
+            # Batches are channels-last, on which the usual x.view(len(x), -1) fails.
+            return self.inner(self.prepare(x.contiguous()))
 
     def features(self, x: Tensor) -> Tensor:
         assert self._head is not None
@@ -54,7 +63,8 @@ def network(settings: PythonModel | Torchvision, code: Code | None, problem: Pro
             architecture(settings, num_classes=classes), _ForImages(settings.image_size, (0.5,) * 3, (0.25,) * 3), head
         )
     assert code is not None
-    factory = code.factory()
+    with seeded(0):  # only a worker's first job imports the code, so what that draws must not touch a repeat
+        factory = code.factory()
     if isinstance(factory, nn.Module) or not callable(factory):
         raise InputError(
             f"{settings.factory} must be a function or a class, so that each repeat starts afresh. "

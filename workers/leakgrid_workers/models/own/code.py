@@ -28,10 +28,15 @@ class Code:
     sources: tuple[Source, ...] = ()
 
     def factory(self) -> Any:
+        """Imports all of the sources, even those that the factory would import only when called."""
         if isinstance(self.target, bytes):
-            return pickle.loads(self.target)
-        module, _, name = self.target.partition(":")
-        return reduce(getattr, name.split("."), importlib.import_module(module))
+            factory = pickle.loads(self.target)
+        else:
+            module, _, name = self.target.partition(":")
+            factory = reduce(getattr, name.split("."), importlib.import_module(module))
+        for source in self.sources:
+            importlib.import_module(source.module)
+        return factory
 
     @contextmanager
     def imported(self) -> Iterator[None]:

@@ -7,12 +7,18 @@ import sys
 import sysconfig
 import tokenize
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import safetensors.numpy
+import safetensors.torch
 
 from leakgrid_workers.models.own.code import Source
 
 _OURS = ("leakgrid", "leakgrid_workers", "__main__", "__mp_main__")
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/lib")
 
 
 class Watcher:
@@ -23,6 +29,13 @@ class Watcher:
         self._libraries = [Path(folder).resolve() for folder in (*libraries, site.getusersitepackages())]
         self._before, self._opened = set(sys.modules), set[str]()
         sys.addaudithook(self._hear)
+        # safetensors opens its files in compiled code, which raises no audit event.
+        for module in (safetensors, safetensors.numpy, safetensors.torch):
+            vars(module)["safe_open"] = partial(self._safe_open, vars(module)["safe_open"])
+
+    def _safe_open(self, original: Callable[..., Any], filename: Any, *more: Any, **options: Any) -> Any:
+        self._opened.add(os.fspath(filename))
+        return original(filename, *more, **options)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str) and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
@@ -55,14 +68,14 @@ class Watcher:
                 digest.update(f"{name}\0".encode() + hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest())
             if not installed and all(path.suffix == ".py" for path in files.values()):
                 sources += [_source(name, files.get(name), is_package) for name, (_, is_package) in modules.items()]
-        for content in sorted(self._hash(Path(name).resolve()) for name in opened):
+        imported = {path for modules in packages.values() for path, _ in modules.values()}
+        for content in sorted(self._hash(path) for path in {Path(name).resolve() for name in opened} - imported):
             digest.update(content)
         return tuple(sources), digest.hexdigest()
 
     def _hash(self, path: Path) -> bytes:
-        """Empty for what is not the user's own data file."""
-        is_system = path.parts[1:2] in [(name,) for name in ("proc", "sys", "dev", "etc", "usr")]
-        if is_system or path.suffix in (".py", ".pyc") or self._is_library(path) or not path.is_file():
+        """Empty for what is not the user's own file."""
+        if any(map(path.is_relative_to, _SYSTEM)) or self._is_library(path) or not path.is_file():
             return b""
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()

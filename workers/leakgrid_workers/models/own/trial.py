@@ -4,20 +4,17 @@ import pickle
 import sys
 import traceback
 from dataclasses import replace
-from importlib import util
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from leakgrid_workers.errors import InputError
-from leakgrid_workers.models.own.building import Embedding, Wrapped, network
+from leakgrid_workers.models.own.building import Embedding, network
+from leakgrid_workers.models.own.checks import check_fresh, examine
 from leakgrid_workers.models.own.code import Code
 from leakgrid_workers.models.own.collecting import Watcher
-from leakgrid_workers.models.own.config import Backbone, OwnSettings, Problem, PythonModel, Trial
-
-_ROWS = 7
+from leakgrid_workers.models.own.config import Backbone, OwnSettings, Problem, PythonModel, Torchvision, Trial
 
 
 def main(request: Path) -> None:
@@ -28,6 +25,7 @@ def main(request: Path) -> None:
         torch.ones(1, 1) @ torch.ones(1, 1)
     sys.dont_write_bytecode = True
     sys.pycache_prefix = str(request.parent)  # cached bytecode misses an edit of the same size in the same second
+    torch.manual_seed(0)
     sys.path[:0] = search_path
     try:
         answer: object = _try(settings, target, problems, weights)
@@ -45,16 +43,14 @@ def _try(
         embedding = Embedding(settings, weights, "cpu")
         return tuple(_embed(settings, embedding, problem) for problem in problems), None, ""
     if target is None:
-        return tuple(_classify(settings, network(settings, None, each, None), each) for each in problems), None, ""
+        return tuple(_classify(settings, None, each) for each in problems), None, ""
 
     assert isinstance(settings, PythonModel)
     module, place = target.partition(":")[0] if isinstance(target, str) else None, settings.factory.rpartition(":")[0]
-    if module and place.endswith(".py") and (module in sys.modules or not util.find_spec(module)):
-        raise InputError(
-            f"Python can't import {place} as {module!r}, a name that is taken or has a dot. Rename the file."
-        )
     watcher, code = Watcher(), Code(target)
-    trials = tuple(_classify(settings, network(settings, code, each, None), each) for each in problems)
+    if module and place.endswith(".py") and (module.partition(".")[0] in sys.modules or "." in Path(place).stem):
+        raise InputError(f"Python can't import {place} as {module!r}, a name that is taken or has a dot. Rename it.")
+    trials = tuple(_classify(settings, code, each) for each in problems)
     sources, digest = watcher.collect(module)
     return trials, replace(code, sources=sources), digest
 
@@ -68,54 +64,17 @@ def _embed(settings: Backbone, embedding: Embedding, problem: Problem) -> Trial:
     return Trial(problem, None, features.shape[1], counter.get_total_flops() // 2, False)
 
 
-def _classify(settings: OwnSettings, model: Wrapped, problem: Problem) -> Trial:
-    shape, classes = problem
-    x, name = torch.rand(_ROWS, *shape, generator=torch.Generator().manual_seed(0)).requires_grad_(), _name(settings)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise InputError(f"{name} gives a model with no weights to train.")
-    outputs: list[tuple[str, Tensor, Tensor]] = []
+def _classify(settings: PythonModel | Torchvision, code: Code | None, problem: Problem) -> Trial:
+    model = network(settings, code, problem, None)
+    if code:
+        check_fresh(_name(settings), model, network(settings, code, problem, None))
     try:
-        _check(name, model(x), classes).sum().backward()
-        for path, layer in model.inner.named_modules():
-            if type(layer) in (nn.Linear, nn.LazyLinear):
-                layer.register_forward_hook(
-                    lambda _, inputs, output, path=path: outputs.append((path, inputs[0], output))
-                )
-        with FlopCounterMode(display=False) as counter:
-            logits = _check(name, model.eval()(x), classes)
-        gradient = torch.autograd.grad(logits[:, 0].sum(), x, allow_unused=True)[0]
-        again = model(x)
+        return examine(_name(settings), model, problem)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(_explain(settings, error, f"fails on a trial batch of the shape {tuple(x.shape)}")) from None
-    if gradient is None:
-        raise InputError(
-            f"{name} passes no gradient to its input, so attacks would find nothing. Remove any detach or no_grad."
-        )
-    if (logits >= 0).all() and torch.allclose(logits.sum(1), torch.ones(_ROWS), atol=1e-4):
-        raise InputError(f"{name} gives probabilities, and the loss needs logits. Remove the last softmax.")
-    head, inputs, output = outputs[-1] if outputs else ("", x, x[:0])
-    is_head = output.shape == again.shape and torch.allclose(output.log_softmax(1), again.log_softmax(1), atol=1e-5)
-    return Trial(
-        problem,
-        head if is_head else None,
-        inputs.shape[1] * is_head,
-        counter.get_total_flops() // (2 * _ROWS),
-        not torch.equal(logits, again),
-    )
-
-
-def _check(name: str, logits: object, classes: int) -> Tensor:
-    if not isinstance(logits, Tensor) or logits.shape != (_ROWS, classes):
-        found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(
-            f"{name} gives {found} for {_ROWS} rows. "
-            f"It must give a logit for each class, in the shape ({_ROWS}, {classes})."
-        )
-    if not logits.isfinite().all():
-        raise InputError(f"{name} gives NaN or infinite logits before any training.")
-    return logits
+        what = f"fails on a trial batch of inputs of the shape {problem[0]}"
+        raise InputError(_explain(settings, error, what)) from None
 
 
 def _name(settings: OwnSettings) -> str:
