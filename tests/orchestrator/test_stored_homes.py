@@ -16,7 +16,7 @@ COMMANDS = {
     "exposed.csv": ["results", "--most-exposed", "3"],
     "comparison.csv": ["compare", "--metric", "all"],
 }
-MODELS = {"format-1": 16, "format-1-with-details": 48}
+MODELS = {"format-1": 16, "format-1-with-details": 48, "format-1-with-names": 8}
 
 
 def extract(name, project):
