@@ -19,7 +19,11 @@ def about_feature(name: str, feature: Array | Levels, is_declared: bool) -> list
         if len({gist(level) for level in feature.names}) < len(feature.names):
             found.append(f"Column {name!r} has values that differ only in case or form. Each is a category of its own.")
     else:
-        id_like = len(feature) >= _ID_FROM_ROWS and not (feature % 1).any() and len(np.unique(feature)) == len(feature)
+        id_like = (
+            len(feature) >= _ID_FROM_ROWS
+            and (feature == np.floor(feature)).all()
+            and _distinct(feature) == len(feature)
+        )
     if id_like or _ID_NAME.search(name):
         found.append(
             f"Column {name!r} looks like an id, and a model that sees one can memorise rows by it. "
@@ -53,7 +57,7 @@ def duplicates(records: Records, is_fixed: bool) -> list[str]:
     if is_fixed:
         count, what = np.isin(hashes[split:], hashes[:split]).sum(), "Test rows that duplicate a training row"
     else:
-        count, what = len(hashes) - len(np.unique(hashes)), "Rows that duplicate an earlier one"
+        count, what = len(hashes) - _distinct(hashes), "Rows that duplicate an earlier one"
     why = "A non-member with a twin among the members looks like a member, so leakage is understated."
     return [f"{what}, the label aside: {count:,}. {why}"] * bool(count)
 
@@ -79,3 +83,8 @@ def unscaled(records: Records, reserved: Array) -> list[str]:
     ]
     advice = "so they and ε keep their own unit. Raise data.reserved_rows."
     return [f"These columns don't vary in the reserved rows, {advice} {', '.join(names[:10])}"] * bool(names)
+
+
+def _distinct(values: Array) -> int:
+    """By sorting. `np.unique` hashes, which is many times slower on a million different values."""
+    return 1 + int(np.count_nonzero(np.diff(np.sort(values))))

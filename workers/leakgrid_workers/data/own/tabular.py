@@ -16,6 +16,8 @@ from leakgrid_workers.data.own.targets import read_ids, read_target
 from leakgrid_workers.data.own.values import Column, Levels, without_markers
 from leakgrid_workers.errors import InputError
 
+_BLOCK_ROWS = 4096
+
 
 def encode(sheets: Sequence[Sheet], config: FileData, has_header: bool = True) -> Records:
     assert config.label is not None
@@ -178,12 +180,15 @@ def _matrix(
     )
     total = sum(width for _, width, _ in layout)
     limits.check_table(origin, rows, total, "features, once its categories are one-hot")
-    x, first = np.zeros((rows, total)), 0
-    for (_, width, _), feature in zip(layout, features.values(), strict=True):
-        if isinstance(feature, Levels):
-            hot = np.flatnonzero(feature.codes)
-            x[hot, first + feature.codes[hot] - 1] = 1
-        else:
-            x[:, first] = np.where(np.isnan(feature), np.nan, feature + 0.0)  # one bit pattern each, for hashes
-        first += width
+    x = np.zeros((rows, total))
+    for start in range(0, rows, _BLOCK_ROWS):  # a block stays in the cache while its columns are written
+        chosen, first = slice(start, start + _BLOCK_ROWS), 0
+        for (_, width, _), feature in zip(layout, features.values(), strict=True):
+            if isinstance(feature, Levels):
+                hot = start + np.flatnonzero(feature.codes[chosen])
+                x[hot, first + feature.codes[hot] - 1] = 1
+            else:
+                # One bit pattern for each value, since rows are hashed.
+                x[chosen, first] = np.where(np.isnan(feature[chosen]), np.nan, feature[chosen] + 0.0)
+            first += width
     return x, layout
