@@ -98,7 +98,7 @@ def test_plan_says_how_each_column_was_read(project):
     assert [(each["name"], each["read_as"][:12], each["missing"]) for each in data["columns"]] == [
         *(("key", "the id", 0), ("secret", "numbers from", 0), ("y", "the label, 2", 0), ("site", "2 categories", 25))
     ]
-    assert "standard deviations" in project.call("plan", "spec.yaml").stdout
+    assert "ε is in standard deviations" in project.call("plan", "spec.yaml", PYTHONIOENCODING="ascii").stdout
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The `leakgrid` command. Results go to standard output, and everything else to standard error."""
 
+import io
 import signal
 import sys
 
@@ -10,6 +11,8 @@ from leakgrid_workers.errors import InputError, LeakgridError
 def main() -> None:
     # Being terminated gets the same orderly stop as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no ε, nor most of a user's labels
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app()
     except LeakgridError as error:
