@@ -12,10 +12,10 @@ import numpy as np
 
 from leakgrid_workers.audit.one_model import attacks_for, audit_one_model
 from leakgrid_workers.base.arrays import Array
-from leakgrid_workers.calling import Outputs
 from leakgrid_workers.data.own.names import Names
-from leakgrid_workers.given.references import assign_rows
-from leakgrid_workers.given.scored import Fil, Scored
+from leakgrid_workers.existing.references import assign_rows
+from leakgrid_workers.existing.scored import Fil, Scored
+from leakgrid_workers.outputs import Outputs
 
 TRUTH = {"leakage_auc": 0.5, "leakage_tpr_at_1pct": 0.01, "membership_accuracy": 0.5, "person_leakage_auc": 0.5}
 _FEATURES = 30

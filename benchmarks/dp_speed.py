@@ -18,16 +18,16 @@ from torch.utils.data import DataLoader, TensorDataset
 from leakgrid.processes.loopback import KEEP_MEMORY
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.images import Cifar10, Digits, Mnist
-from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Training
 from leakgrid_workers.families.family import Work
-from leakgrid_workers.families.registry import resolve
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import family_of, resolve
 from leakgrid_workers.networks.built_in import build
-from leakgrid_workers.recipes.methods import train_config
-from leakgrid_workers.recipes.models import BuiltIn, Mlp, SmallCnn
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Training
+from leakgrid_workers.settings.methods import train_config
+from leakgrid_workers.settings.models import BuiltIn, Mlp, SmallCnn
 
 N, BATCH = 800, 50
 MODES = ("hooks", "functorch", "ew", "ghost")
@@ -36,7 +36,10 @@ MODES = ("hooks", "functorch", "ew", "ghost")
 def ours(data: DataConfig, model: BuiltIn, rows: Rows, method: str, **train: int) -> Callable[[], object]:
     settings = train_config({"epochs": 1000, "batch_size": BATCH, "noise_multiplier": 5, "lr": 1e-3, **train})
     recipe = resolve(data, model, settings, seed=0, n=N, epsilon=0, method=method)
-    return partial(next, Training(initial_model(Work(recipe, 0, [rows])), Resident(rows, "cpu"), recipe, 0).epochs())
+    return partial(
+        next,
+        Training(initial_model(Work(family_of(recipe), recipe, 0, [rows])), Resident(rows, "cpu"), recipe, 0).epochs(),
+    )
 
 
 def opacus(data: DataConfig, model: BuiltIn, rows: Rows, mode: str) -> Callable[[], object]:

@@ -17,7 +17,7 @@ from leakgrid import fisher_information_loss
 from leakgrid.store.home import Home
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.images import Mnist
-from leakgrid_workers.data.loading import Absent, open_source
+from leakgrid_workers.data.sources import Absent, open_source
 
 L2 = 1e-3
 

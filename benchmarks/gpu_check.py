@@ -24,21 +24,21 @@ from plain import EPSILON, STEPS, Epoch, epoch_of, problem
 from rounds import medians
 from torch import Tensor, nn
 
-from leakgrid_workers.audit.config import AuditConfig
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Training
 from leakgrid_workers.families.family import Work
-from leakgrid_workers.families.registry import resolve
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import family_of, resolve
 from leakgrid_workers.jobs.job import Job, cuda_problem, execute, executing, train_together
-from leakgrid_workers.recipes.methods import train_config
-from leakgrid_workers.recipes.models import Logistic, Mlp, ModelConfig, Network, Resnet18, SmallCnn
-from leakgrid_workers.recipes.recipe import Recipe
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Training
+from leakgrid_workers.settings.methods import train_config
+from leakgrid_workers.settings.models import Logistic, Mlp, ModelConfig, Network, Resnet18, SmallCnn
+from leakgrid_workers.settings.recipe import Recipe
 
 DIGITS = open_source(Digits(), [])
 Check = tuple[str, float, float]
@@ -104,7 +104,9 @@ def stacked(device: str) -> Check:
 
 
 def training_of(recipe: Recipe, rows: Rows, device: str) -> Training:
-    return Training(initial_model(Work(recipe, 0, [rows], device)), Resident(rows, device), recipe, 0)
+    return Training(
+        initial_model(Work(family_of(recipe), recipe, 0, [rows], device)), Resident(rows, device), recipe, 0
+    )
 
 
 def waits(model: Network, device: str) -> Iterator[Check]:

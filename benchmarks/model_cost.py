@@ -22,8 +22,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit.cell import audit
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.fisher.softmax import head_eta, softmax_eta
 
 EPSILON, EPOCHS, BATCH, ATTACK_STEPS, REFERENCES = 0.1, 50, 50, 20, 8

@@ -9,9 +9,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from leakgrid.results.verdicts import judge_all
 from leakgrid.spec.model import Question
 from leakgrid.store.ledger import LOOKS, CellRecord, Ledger
-from leakgrid.tables.verdicts import judge_all
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.cell import audit
 from leakgrid_workers.audit.verdicts import LESS, MORE, looks_until

@@ -14,9 +14,9 @@ from leakgrid_workers.data.images import Cifar10
 from leakgrid_workers.data.rows import Rows
 from leakgrid_workers.families.registry import resolve
 from leakgrid_workers.networks.built_in import FlattenMaps, build
-from leakgrid_workers.recipes.methods import train_config
-from leakgrid_workers.recipes.models import Network
-from leakgrid_workers.recipes.recipe import Recipe
+from leakgrid_workers.settings.methods import train_config
+from leakgrid_workers.settings.models import Network
+from leakgrid_workers.settings.recipe import Recipe
 
 EPSILON, STEPS = 8 / 255, 10
 Epoch = Callable[[], object]

@@ -6,15 +6,15 @@ from functools import partial
 
 from rounds import medians
 
-from leakgrid_workers.audit.config import AuditConfig
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.base.updates import finish
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.families.neural import stack
 from leakgrid_workers.families.registry import resolve
 from leakgrid_workers.jobs.job import Job, Outcome, execute, executing, train_together
-from leakgrid_workers.recipes.models import Mlp
-from leakgrid_workers.recipes.training import TrainConfig
-from leakgrid_workers.trainers import stack
+from leakgrid_workers.settings.models import Mlp
+from leakgrid_workers.settings.train import TrainConfig
 
 DIGITS = open_source(Digits(), [])
 

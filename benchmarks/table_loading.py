@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid_workers.data.own.config import FileData
-from leakgrid_workers.data.own.reading import read_own
+from leakgrid_workers.data.own.files import read_own
 
 SIZES = (100_000, 1_000_000)
 

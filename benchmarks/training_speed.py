@@ -18,18 +18,22 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from leakgrid.processes.loopback import KEEP_MEMORY
 from leakgrid_workers.data.rows import Rows
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Batches, Training
 from leakgrid_workers.families.family import Work
-from leakgrid_workers.recipes.models import Network, Resnet18, SmallCnn
-from leakgrid_workers.recipes.recipe import Recipe
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Batches, Training
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import family_of
+from leakgrid_workers.settings.models import Network, Resnet18, SmallCnn
+from leakgrid_workers.settings.recipe import Recipe
 
 _SIDE, _PRODUCTS = 2048, 2
 
 
 def ours(recipe: Recipe, rows: Rows) -> Epoch:
-    return partial(next, Training(initial_model(Work(recipe, 0, [rows])), Resident(rows, "cpu"), recipe, 0).epochs())
+    return partial(
+        next,
+        Training(initial_model(Work(family_of(recipe), recipe, 0, [rows])), Resident(rows, "cpu"), recipe, 0).epochs(),
+    )
 
 
 def our_batches(recipe: Recipe, rows: Rows) -> Epoch:

@@ -6,8 +6,8 @@ from ray import tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 from leakgrid.cluster.session import open_cluster
-from leakgrid.planning import describe
-from leakgrid.planning.plan import Plan, make_plan
+from leakgrid.plans import description
+from leakgrid.plans.plan import Plan, make_plan
 from leakgrid.processes.children import Link
 from leakgrid.store.home import Home
 from leakgrid_workers.audit.cell import audit
@@ -27,7 +27,7 @@ def _trial(config: dict[str, Any], plan: Plan) -> dict[str, float]:
 def run(link: Link, spec: dict[str, Any], home: Home) -> None:
     home.create()
     plan = make_plan(spec, home)
-    space = describe.settings(plan.cells[0]) | {"position": tune.grid_search(range(len(plan.cells)))}
+    space = description.settings(plan.cells[0]) | {"position": tune.grid_search(range(len(plan.cells)))}
     logger = MLflowLoggerCallback(home.tracking_uri, experiment_name=plan.spec.name)
     with open_cluster(link, home, plan.spec.resources, card_share=0):
         results = tune.Tuner(

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 import forks
 from helpers import Project, settle_in_process, write_mnist
 from leakgrid.processes import loopback
-from leakgrid.running import auditing
+from leakgrid.runs import audits
 from leakgrid.spec import inputs
 from leakgrid_workers.data.images import MNIST_CHECKSUMS
 
@@ -67,8 +67,8 @@ def project(tmp_path):
 @pytest.fixture
 def audit(monkeypatch, tmp_path):
     """`leakgrid.audit`, with its references trained in this process."""
-    monkeypatch.setattr(auditing, "run_plan", settle_in_process)
-    return functools.partial(auditing.audit, home=tmp_path / "home", progress=False)
+    monkeypatch.setattr(audits, "run_plan", settle_in_process)
+    return functools.partial(audits.audit, home=tmp_path / "home", progress=False)
 
 
 @pytest.fixture(scope="module")

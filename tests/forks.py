@@ -18,7 +18,7 @@ from leakgrid import LeakgridError
 from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import LocalRunner
 from leakgrid.processes import children
-from leakgrid.running import coordinator
+from leakgrid.runs import coordinator
 from leakgrid.spec import inputs
 from leakgrid.store.ledger import open_ledger
 
@@ -26,13 +26,13 @@ START_FOR_REAL = inputs._start
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     [
-        *("leakgrid.cli", "leakgrid.terminal.running", "leakgrid.terminal.planning", "leakgrid.terminal.theorising"),
+        *("leakgrid.cli", "leakgrid.terminal.runs", "leakgrid.terminal.plans", "leakgrid.terminal.theory"),
         *("leakgrid.service.query", "leakgrid.service.theory", "leakgrid.tracking.publisher", "scipy.stats"),
         *("mlflow.store.tracking.sqlalchemy_store", "leakgrid_dashboards.catalogue", "leakgrid_dashboards.report"),
         *(
             "leakgrid_workers.networks.own.trial",
-            "leakgrid_workers.trainers.stack",
-            "leakgrid_workers.trainers.estimator",
+            "leakgrid_workers.families.neural.stack",
+            "leakgrid_workers.families.black_box.estimator",
             "forks",
         ),
         "torch._dynamo",  # which counting a trial batch's operations imports

@@ -21,20 +21,20 @@ import psutil
 import forks
 from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import LocalRunner, Result, Supplies, run_jobs
-from leakgrid.planning.describe import begin
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.description import begin
+from leakgrid.plans.plan import make_plan
 from leakgrid.reports.sweep import Sweep
-from leakgrid.running.coordinator import Finished
+from leakgrid.runs.coordinator import Finished
+from leakgrid.spec.audit import AuditConfig
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import NumericalError
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.data.tables import Adult, Iwpc
 from leakgrid_workers.families.registry import resolve
 from leakgrid_workers.jobs.job import Job, Outcome, execute
-from leakgrid_workers.recipes.methods import train_config
+from leakgrid_workers.settings.methods import train_config
 from leakgrid_workers.signals import Signals
 
 CHECKOUT = Path(__file__).parent.parent

@@ -14,7 +14,7 @@ import safetensors.numpy
 import scipy
 import torch
 
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.updates import finish

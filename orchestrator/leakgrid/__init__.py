@@ -11,8 +11,8 @@ from leakgrid_workers.base.errors import InputError, LeakgridError
 
 if TYPE_CHECKING:
     from leakgrid.reports.sweep import Sweep, load
-    from leakgrid.running.auditing import audit
-    from leakgrid.running.coordinator import run
+    from leakgrid.runs.audits import audit
+    from leakgrid.runs.coordinator import run
     from leakgrid_workers.fisher.api import fisher_information_loss
     from leakgrid_workers.fisher.result import FisherInformationLoss, composed_eta
 
@@ -31,8 +31,8 @@ __version__ = metadata.version("leakgrid")
 
 # Imported on first use, so that `leakgrid --help` and Ray's workers start quickly.
 _HOMES = {
-    "run": "leakgrid.running.coordinator",
-    "audit": "leakgrid.running.auditing",
+    "run": "leakgrid.runs.coordinator",
+    "audit": "leakgrid.runs.audits",
     "load": "leakgrid.reports.sweep",
     "Sweep": "leakgrid.reports.sweep",
     "fisher_information_loss": "leakgrid_workers.fisher.api",

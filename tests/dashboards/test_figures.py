@@ -5,7 +5,7 @@ import vl_convert
 
 from leakgrid_dashboards.contents import MAX_PANELS, split
 from leakgrid_dashboards.figures import sweep_figures
-from leakgrid_workers.recipes.methods import METHODS
+from leakgrid_workers.settings.methods import METHODS
 
 STYLES = {name: method.STYLE for name, method in METHODS.items()}
 METRICS = ["membership_accuracy", "loss_gap", "test_accuracy", "robust_accuracy", "fil_mean"]

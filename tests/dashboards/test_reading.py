@@ -10,10 +10,10 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 from helpers import from_losses, run_in_process, settle_in_process, visits, write_tables
-from leakgrid.planning.describe import new_cells as entries
-from leakgrid.planning.plan import make_plan
-from leakgrid.planning.winner import winner_plan
-from leakgrid.running import auditing
+from leakgrid.plans.description import new_cells as entries
+from leakgrid.plans.plan import make_plan
+from leakgrid.plans.winner import winner_plan
+from leakgrid.runs import audits
 from leakgrid.store.home import Home
 from leakgrid_dashboards.contents import matching
 from leakgrid_dashboards.terms import TERMS
@@ -44,8 +44,8 @@ def audit(folder):
     sides = [(rows[["a", "b", "c", "d", "site"]], rows["y"]) for rows in (table[:200], table[200:])]
     model = RandomForestClassifier(10, random_state=0).fit(sides[0][0].drop(columns="site"), sides[0][1])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(auditing, "run_plan", settle_in_process)
-        return auditing.audit(model, *sides, references=6, by="site", home=folder, progress=False)
+        patch.setattr(audits, "run_plan", settle_in_process)
+        return audits.audit(model, *sides, references=6, by="site", home=folder, progress=False)
 
 
 def defences(folder):
@@ -68,7 +68,7 @@ def search(folder):
     spec["search"] = {"min_test_accuracy": 0.5, "min_robust_accuracy": 0.01}
     plan = make_plan(spec, home := Home.locate(folder))
     with pytest.MonkeyPatch.context() as patch:  # every cell is tried, with no Ray to pick them
-        patch.setattr("leakgrid.planning.describe.new_cells", lambda plan, _: entries(plan, range(len(plan.cells))))
+        patch.setattr("leakgrid.plans.description.new_cells", lambda plan, _: entries(plan, range(len(plan.cells))))
         found = settle_in_process(plan, home).sweep
     settle_in_process(winner_plan(plan, int(found.results()["membership_auc"].argmin())), home)
     return found

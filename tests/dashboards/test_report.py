@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from helpers import run_in_process, visits, write_tables
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.audit.attacks import ATTACKS
 from pages import visit

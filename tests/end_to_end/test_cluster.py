@@ -52,7 +52,7 @@ from leakgrid.cluster import scheduler
 from leakgrid.cluster.session import Request
 from leakgrid.engine.runner import Item, Result, Supplies
 from leakgrid.store.home import Home
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid_workers.data.rows import Pool
 
 def probe(link, spec, device, version=None, seconds=0):
@@ -136,7 +136,7 @@ from leakgrid.cluster import scheduler
 from leakgrid.cluster.session import Request
 from leakgrid.engine.runner import Item, Result, Retry, Supplies
 from leakgrid.store.home import Home
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid_workers.data.rows import Pool
 
 def probe(link, spec):

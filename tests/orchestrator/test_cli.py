@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from helpers import run_in_process
-from leakgrid.spec.loading import bundled_specs
+from leakgrid.spec.sources import bundled_specs
 
 
 @pytest.mark.parametrize("name", bundled_specs())

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import from_losses, run_in_process
 from leakgrid import InputError
-from leakgrid.tables.comparison import qualified, sentences
+from leakgrid.results.comparison import qualified, sentences
 from leakgrid.terminal.tables import print_comparison
 from leakgrid_workers.base.errors import NumericalError
 

@@ -9,12 +9,12 @@ from sklearn.datasets import load_digits
 
 from helpers import run_in_process, visits
 from leakgrid import InputError
-from leakgrid.planning.describe import notes, resolved_spec
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.description import notes, resolved_spec
+from leakgrid.plans.plan import make_plan
+from leakgrid.results import defences
+from leakgrid.results.gate import chosen_rows, judge
 from leakgrid.store.home import Home
-from leakgrid.tables import defences
-from leakgrid.tables.gate import chosen_rows, judge
-from leakgrid_workers.training.private import PrivateGradient
+from leakgrid_workers.descent.private import PrivateGradient
 
 SPEC = {
     "name": "defences",

@@ -2,8 +2,8 @@
 
 from helpers import job_for, run_in_process
 from leakgrid_workers.data.images import Cifar10
-from leakgrid_workers.jobs.sampling import shortened
-from leakgrid_workers.recipes.models import Resnet18
+from leakgrid_workers.jobs.cost import shortened
+from leakgrid_workers.settings.models import Resnet18
 
 SPEC = {
     "name": "guess",

@@ -5,8 +5,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from helpers import run_in_process
+from leakgrid.results.curves import history_table
 from leakgrid.store.ledger import open_ledger
-from leakgrid.tables.curves import history_table
 
 SPEC = {"name": "exposure", "data": "digits", "model": "mlp", "grid": {"n": [40, 1000]}, "repeats": 3}
 

@@ -8,7 +8,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgrid.tables.export import csv_text
+from leakgrid.results.export import csv_text
 
 TEXT = st.text('=+-@,"\n\t 1.aé', max_size=4)
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from leakgrid import InputError
-from leakgrid.tables.gate import chosen_rows, judge, unchecked
+from leakgrid.results.gate import chosen_rows, judge, unchecked
 
 
 def cell(auc=0.55, reach=0.005, n=100, **more):

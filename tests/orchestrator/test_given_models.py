@@ -23,9 +23,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from helpers import visits
 from leakgrid import InputError, LeakgridError
-from leakgrid.tables.gate import chosen_rows, judge
-from leakgrid_workers.given.fil import fil_of
-from leakgrid_workers.trainers import given
+from leakgrid.results.gate import chosen_rows, judge
+from leakgrid_workers.existing.fil import fil_of
+from leakgrid_workers.families.black_box import reference
 
 X, Y = make_classification(500, 8, n_informative=5, n_classes=3, flip_y=0.2, random_state=0)
 TRAIN, TEST, MEMBER = (X[:300], Y[:300]), (X[300:], Y[300:]), np.arange(500) < 300
@@ -125,8 +125,8 @@ def test_too_few_rows_are_not_reported_as_no_leak(audit, tmp_path):
 
 
 def test_references_are_stored_and_more_of_them_train_only_the_rest(audit, monkeypatch):
-    trained, train = [], given.train
-    monkeypatch.setattr(given, "train", lambda work: trained.append(work.first) or train(work))
+    trained, train = [], reference.train
+    monkeypatch.setattr(reference, "train", lambda work: trained.append(work.first) or train(work))
     for depth, references in ((3, 6), (3, 6), (3, 8), (4, 6)):
         audit(DecisionTreeClassifier(max_depth=depth, random_state=0).fit(*TRAIN), TRAIN, TEST, references=references)
     assert trained == [*range(8), *range(6)]
@@ -273,7 +273,7 @@ def test_shifted_rows_copied_rows_and_unlike_references_are_flagged(audit):
 
 
 def test_references_notice_test_rows_that_are_only_harder(audit, monkeypatch):
-    monkeypatch.setattr("leakgrid_workers.given.comparing.shift", lambda *_: {})
+    monkeypatch.setattr("leakgrid_workers.existing.likeness.shift", lambda *_: {})
     # Half the test labels are wrong. That is an AUC of about 0.59, which takes more rows than X has to be sure of.
     x, y = make_classification(2000, 8, n_informative=5, n_classes=3, flip_y=0.2, random_state=0)
     train, noisy = (x[:1000], y[:1000]), np.where(np.arange(1000) % 2, y[1000:], (y[1000:] + 1) % 3)

@@ -9,8 +9,8 @@ from PIL import Image
 
 from helpers import visits
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
-from leakgrid.spec.drafting import draft
+from leakgrid.plans.plan import make_plan
+from leakgrid.spec.draft import draft
 from leakgrid.store.home import Home
 
 

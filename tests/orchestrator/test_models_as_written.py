@@ -7,9 +7,9 @@ import torch
 
 from helpers import run_in_process
 from leakgrid import InputError
-from leakgrid.planning.describe import notes
-from leakgrid.planning.plan import make_plan
-from leakgrid.planning.rehearsal import rehearsed
+from leakgrid.plans.description import notes
+from leakgrid.plans.plan import make_plan
+from leakgrid.plans.rehearsal import rehearsed
 from leakgrid.store.home import Home
 
 NET = """

@@ -11,13 +11,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgrid
 from helpers import run_in_process, visits
-from leakgrid.planning.describe import notes, resolved_spec
-from leakgrid.planning.plan import make_plan
-from leakgrid.store.deleting import delete_sweep
+from leakgrid.plans.description import notes, resolved_spec
+from leakgrid.plans.plan import make_plan
+from leakgrid.store.deletion import delete_sweep
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
-from leakgrid_workers.calling import predict
 from leakgrid_workers.data.images import read_digits
+from leakgrid_workers.outputs import predict
 
 TREES = """
 name: trees

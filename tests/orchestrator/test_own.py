@@ -11,7 +11,7 @@ import yaml
 
 from helpers import run_in_process
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 
 IDS = ["=1+1", "@SUM(A1)", "-2+3", "</script><img src=x onerror=alert(1)>", "\x1b[2J", "007", "-5"]

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import run_in_process, visits, write_tables
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
+from leakgrid.results.subgroups import stand_out, worst_off
 from leakgrid.store.home import Home
-from leakgrid.tables.subgroups import stand_out, worst_off
 from leakgrid_workers.data.people import halved
 from leakgrid_workers.data.rows import Pool
 from leakgrid_workers.data.subgroups import Subgroups

@@ -4,11 +4,11 @@ import pytest
 from helpers import job_for, write_cifar
 from leakgrid import InputError
 from leakgrid.engine.runner import Item, pack_items
-from leakgrid.planning import describe
-from leakgrid.planning.plan import Unit, make_plan
+from leakgrid.plans import description
+from leakgrid.plans.plan import Unit, make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.recipes.models import Logistic, Mlp
+from leakgrid_workers.settings.models import Logistic, Mlp
 
 SPEC = {
     "name": "trial",
@@ -53,7 +53,7 @@ def test_a_radius_of_zero_is_standard_training(plan):
 def test_adversaries_with_one_worst_case_share_a_model(plan, overrides):
     shared = plan("grid.n=20", "grid.epsilon=0.1", *overrides)
     assert len({cell.recipe_key for cell in shared.cells}) == 1
-    assert any("share one model" in note for note in describe.notes(shared))
+    assert any("share one model" in note for note in description.notes(shared))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_papers_specs_plan_without_data_and_are_its_protocol(tmp_path, class
         10,
         True,
     )
-    assert len(describe.notes(paper)) == 1  # that the data are absent
+    assert len(description.notes(paper)) == 1  # that the data are absent
 
 
 def test_noise_keeps_the_weights_and_changes_every_signal_the_references_too(plan):
@@ -149,7 +149,7 @@ def test_a_resolved_spec_keeps_a_setting_that_only_some_cells_use(plan, tmp_path
         ["grid.data.pca=[null, 5]", "grid.model.kind=[mlp, logistic]"],
     )
     mixed = plan(data, *axes)
-    assert make_plan(describe.resolved_spec(mixed), Home(tmp_path, None)).sweep_id == mixed.sweep_id
+    assert make_plan(description.resolved_spec(mixed), Home(tmp_path, None)).sweep_id == mixed.sweep_id
 
 
 def test_all_is_the_training_file(plan, tmp_path):
@@ -200,8 +200,8 @@ def test_one_changed_pixel_changes_every_key(plan, tmp_path):
 
 
 def test_theory_is_only_for_the_model_it_is_about(plan):
-    assert "theory_loss_gap" not in describe.facts(plan("data=gaussian").cells[0])
-    assert "theory_loss_gap" in describe.facts(plan("data=gaussian", "model=linear_loss").cells[0])
+    assert "theory_loss_gap" not in description.facts(plan("data=gaussian").cells[0])
+    assert "theory_loss_gap" in description.facts(plan("data=gaussian", "model=linear_loss").cells[0])
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_theory_is_only_for_the_model_it_is_about(plan):
     ],
 )
 def test_each_cell_gets_the_right_kind_of_fil(plan, overrides, kinds):
-    assert [describe.facts(cell)["fil_kind"] for cell in plan(*overrides).cells[:2]] == kinds
+    assert [description.facts(cell)["fil_kind"] for cell in plan(*overrides).cells[:2]] == kinds
 
 
 @pytest.mark.parametrize(
@@ -229,8 +229,8 @@ def test_each_cell_gets_the_right_kind_of_fil(plan, overrides, kinds):
     ],
 )
 def test_surprises_are_pointed_out(plan, overrides, note):
-    assert note in " ".join(describe.notes(plan(*overrides)))
-    assert not describe.notes(plan("train.lr=1"))
+    assert note in " ".join(description.notes(plan(*overrides)))
+    assert not description.notes(plan("train.lr=1"))
 
 
 def pack_sizes(model, seconds, slots):

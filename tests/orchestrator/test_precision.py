@@ -4,10 +4,10 @@ import torch
 from helpers import run_in_process
 from leakgrid.cluster import precision
 from leakgrid.cluster.precision import THIS_MACHINE, caution, with_precision
-from leakgrid.planning import describe
-from leakgrid.planning.describe import begin
-from leakgrid.planning.plan import make_plan
-from leakgrid.planning.winner import winner_plan
+from leakgrid.plans import description
+from leakgrid.plans.description import begin
+from leakgrid.plans.plan import make_plan
+from leakgrid.plans.winner import winner_plan
 from leakgrid.store.checkpoints import Checkpoints
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
@@ -27,7 +27,7 @@ def planned(tmp_path, monkeypatch):
 
 
 def precisions(plan):
-    return [describe.settings(cell).get("train.precision") for cell in plan.cells]
+    return [description.settings(cell).get("train.precision") for cell in plan.cells]
 
 
 def test_auto_is_one_of_two_precisions_that_share_no_model(planned):
@@ -43,16 +43,16 @@ def test_auto_is_one_of_two_precisions_that_share_no_model(planned):
 @pytest.mark.parametrize("card", [False, True])
 def test_the_resolved_spec_is_the_same_sweep_on_other_hardware(planned, card):
     plan = planned("train.precision=auto", card=card)
-    assert planned(spec=describe.resolved_spec(plan), card=not card).sweep_id == plan.sweep_id
+    assert planned(spec=description.resolved_spec(plan), card=not card).sweep_id == plan.sweep_id
 
 
 def test_auto_is_bf16_only_for_convolutional_networks(planned):
     spec = {key: value for key, value in SPEC.items() if key != "model"} | {"model": "mlp"}
     kinds = "grid={n: 10, model.kind: [logistic, mlp, small_cnn, resnet18]}"
     assert precisions(planned(kinds, card=True, spec=spec)) == [None, "fp32", "bf16", "bf16"]
-    assert "Some cells train in bf16" in " ".join(describe.notes(planned(kinds, card=True, spec=spec)))
+    assert "Some cells train in bf16" in " ".join(description.notes(planned(kinds, card=True, spec=spec)))
     assert precisions(planned(kinds, "train.precision=bf16", spec=spec)) == [None, "bf16", "bf16", "bf16"]
-    notes = describe.notes(planned("model=logistic", "train={precision: bf16}"))
+    notes = description.notes(planned("model=logistic", "train={precision: bf16}"))
     assert notes == ["train.precision has no effect on any cell of this sweep."]
     with pytest.raises(InputError, match=r"(?s)fp16.*auto, fp32, bf16"):
         planned("train.precision=fp16")

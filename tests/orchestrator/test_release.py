@@ -10,17 +10,17 @@ from sklearn.datasets import load_digits
 
 from helpers import job_for, run_in_process, signals_of, write_tables
 from leakgrid import fisher_information_loss
-from leakgrid.spec.loading import load
+from leakgrid.results.curves import decile_table
+from leakgrid.spec.sources import load
 from leakgrid.store.ledger import open_ledger
-from leakgrid.tables.curves import decile_table
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.data.tables import Adult
+from leakgrid_workers.descent.steps import training_attacker
 from leakgrid_workers.jobs.job import execute
-from leakgrid_workers.recipes.models import LeastSquares, Logistic, Mlp
-from leakgrid_workers.recipes.training import Release
-from leakgrid_workers.training.steps import training_attacker
+from leakgrid_workers.settings.models import LeastSquares, Logistic, Mlp
+from leakgrid_workers.settings.train import Release
 
 
 def sweep_of(folder, data_dir=None, **spec):

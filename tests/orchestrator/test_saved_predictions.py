@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 import leakgrid
 from helpers import visits
 from leakgrid_workers.data.own.config import FileData
-from leakgrid_workers.given.saved import Layout, read_saved
+from leakgrid_workers.existing.saved import Layout, read_saved
 
 TABLE = visits().assign(site=lambda table: table["site"].replace("north", "=<b>north"))
 IS_TRAIN, X = TABLE["patient"].str[1:].astype(int) % 2 == 0, TABLE[list("abcd")]

@@ -9,11 +9,11 @@ from jsonschema import Draft7Validator
 
 from helpers import CHECKOUT, visits
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
-from leakgrid.spec.drafting import draft
-from leakgrid.spec.loading import bundled_specs
+from leakgrid.plans.plan import make_plan
+from leakgrid.spec.draft import draft
 from leakgrid.spec.schema import spec_schema
 from leakgrid.spec.sections import setting_names
+from leakgrid.spec.sources import bundled_specs
 from leakgrid.store.home import Home
 
 CHECKER = Draft7Validator(spec_schema())

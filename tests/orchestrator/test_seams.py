@@ -10,18 +10,18 @@ from pydantic import Field
 
 from helpers import job_for, run_in_process
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.base.arrays import pack
 from leakgrid_workers.base.fields import Number
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.families.common import output_signals
 from leakgrid_workers.families.family import Family, Trained
 from leakgrid_workers.families.registry import FAMILIES
 from leakgrid_workers.jobs.job import execute, train_together
-from leakgrid_workers.recipes.methods import METHODS, Method, Pgd
-from leakgrid_workers.recipes.models import MODEL_KINDS, Mlp, ModelConfig
-from leakgrid_workers.trainers.common import output_signals
+from leakgrid_workers.settings.methods import METHODS, Method, Pgd
+from leakgrid_workers.settings.models import MODEL_KINDS, Mlp, ModelConfig
 
 
 class Flooding(Method):

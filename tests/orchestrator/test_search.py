@@ -6,13 +6,13 @@ import pytest
 import gaussian_search
 from leakgrid import InputError
 from leakgrid.engine.rounds import Lattice
-from leakgrid.planning.plan import make_plan
-from leakgrid.planning.winner import floor_verdicts, winner_plan
+from leakgrid.plans.plan import make_plan
+from leakgrid.plans.winner import floor_verdicts, winner_plan
+from leakgrid.results.briefs import search_brief
+from leakgrid.results.cells import frontier_table
 from leakgrid.spec.model import Search
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import CellRecord
-from leakgrid.tables.briefs import search_brief
-from leakgrid.tables.cells import frontier_table
 
 SPEC = {
     "name": "search",

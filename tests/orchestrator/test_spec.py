@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from leakgrid import InputError
-from leakgrid.planning.describe import resolved_spec
-from leakgrid.planning.plan import make_plan
-from leakgrid.spec.loading import bundled_specs
+from leakgrid.plans.description import resolved_spec
+from leakgrid.plans.plan import make_plan
+from leakgrid.spec.sources import bundled_specs
 from leakgrid.store.home import Home
 
 SPEC = textwrap.dedent("""\

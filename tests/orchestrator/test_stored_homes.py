@@ -10,10 +10,10 @@ import pytest
 
 from helpers import ONE_WORKER, run_in_process
 from leakgrid.reports.sweep import find_sweep
+from leakgrid.results.examples import examples_csv, examples_table
+from leakgrid.results.export import csv_text
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import FORMAT, open_ledger
-from leakgrid.tables.examples import examples_csv, examples_table
-from leakgrid.tables.export import csv_text
 
 HOMES = Path(__file__).parent / "homes"
 COMMANDS = {

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import run_in_process
 from leakgrid.cli import commands
-from leakgrid.spec.loading import bundled_specs
+from leakgrid.spec.sources import bundled_specs
 from leakgrid.terminal.tables import print_rows
 
 SPEC = {

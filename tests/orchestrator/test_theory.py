@@ -9,10 +9,10 @@ import pytest
 
 from helpers import run_in_process
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
+from leakgrid.results.cells import results_table
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
-from leakgrid.tables.cells import results_table
 from leakgrid_theory import loss_gap, membership
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.rows import GaussianSource

@@ -15,13 +15,13 @@ from scipy import stats
 
 from helpers import from_losses, run_in_process
 from leakgrid import InputError
-from leakgrid.planning.describe import resolved_spec
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.description import resolved_spec
+from leakgrid.plans.plan import make_plan
+from leakgrid.results import verdict_words
+from leakgrid.results.cells import details_of
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
-from leakgrid.tables import verdict_words
-from leakgrid.tables.cells import details_of
-from leakgrid.terminal.planning import summarise
+from leakgrid.terminal.plans import summarise
 from leakgrid_workers.base.errors import NumericalError
 
 METHODS = ["standard", "fgsm", "fgsm_rs", "pgd"]

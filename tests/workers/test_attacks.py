@@ -7,15 +7,15 @@ import pytest
 from scipy import stats
 
 from helpers import job_for, signals_of, signals_of_all
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.cell import audit
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.jobs.job import in_targets_order, row_order
-from leakgrid_workers.recipes.models import LinearLoss, Logistic, Mlp
+from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp
 from leakgrid_workers.signals import Signals, predictions
 
 DIGITS = open_source(Digits(), [])

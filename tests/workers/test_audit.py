@@ -15,9 +15,9 @@ from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import NumericalError
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.jobs.job import execute
-from leakgrid_workers.recipes.models import LinearLoss, Logistic, Mlp
+from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp
 from leakgrid_workers.signals import Signals
 from leakgrid_workers.solvers.softmax import fit_softmax, log_odds
 

@@ -9,10 +9,10 @@ from helpers import job_for, signals_of
 from leakgrid_workers.audit.canaries import epsilon_lower_bound, lower_bound
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.jobs.canaries import coins
 from leakgrid_workers.jobs.job import work_of
-from leakgrid_workers.jobs.planting import coins
-from leakgrid_workers.recipes.models import Logistic, Mlp
+from leakgrid_workers.settings.models import Logistic, Mlp
 
 
 def with_canaries(job, count=50):

@@ -7,16 +7,16 @@ import pytest
 import torch
 
 from helpers import job_for
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.optimisers import Optimiser
 from leakgrid_workers.jobs.job import execute, executing
 from leakgrid_workers.networks.own.hidden_state import hidden_state
-from leakgrid_workers.recipes.models import Logistic, Mlp, SmallCnn
-from leakgrid_workers.recipes.training import Descent
-from leakgrid_workers.training.optimisers import Optimiser
+from leakgrid_workers.settings.models import Logistic, Mlp, SmallCnn
+from leakgrid_workers.settings.train import Descent
 
 DIGITS = open_source(Digits(), [])
 NETS = """

@@ -7,7 +7,7 @@ from helpers import write_cifar, write_mnist
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Cifar10, Cifar100, Digits, Mnist
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
 
 DIGITS = open_source(Digits(), [])
 

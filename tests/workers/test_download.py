@@ -17,7 +17,7 @@ from helpers import write_mnist
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.download import download
 from leakgrid_workers.data.images import Cifar10, Cifar100, Mnist
-from leakgrid_workers.data.loading import Absent, open_source
+from leakgrid_workers.data.sources import Absent, open_source
 from leakgrid_workers.data.tables import Iwpc
 
 PIXELS = np.random.default_rng(0).integers(256, size=(30, 3072), dtype=np.uint8)

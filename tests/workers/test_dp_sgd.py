@@ -18,16 +18,16 @@ from helpers import job_for
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent import row_gradients
+from leakgrid_workers.descent.private import PrivateGradient
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Training
 from leakgrid_workers.jobs.job import execute, executing, work_of
 from leakgrid_workers.networks.built_in import build
 from leakgrid_workers.networks.own.privacy import jump, mixing
-from leakgrid_workers.recipes.accounting import epsilon_of, noise_for
-from leakgrid_workers.recipes.models import Logistic, Mlp, Resnet18, SmallCnn
-from leakgrid_workers.training import row_gradients
-from leakgrid_workers.training.private import PrivateGradient
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Training
+from leakgrid_workers.settings.accountant import epsilon_of, noise_for
+from leakgrid_workers.settings.models import Logistic, Mlp, Resnet18, SmallCnn
 
 SOURCE = open_source(Digits(), [])
 

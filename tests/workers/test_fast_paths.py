@@ -10,18 +10,19 @@ from torch import nn
 from torch.nn import functional
 
 from helpers import job_for
-from leakgrid_workers.base.seeding import Stream
+from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.data.images import Cifar10, Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.adversary import Sparring, input_gradient
+from leakgrid_workers.descent.optimisers import Optimiser
+from leakgrid_workers.descent.resident import Resident, augment
+from leakgrid_workers.descent.steps import Training, training_attacker
 from leakgrid_workers.families.family import Work
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import family_of
 from leakgrid_workers.networks.built_in import FlattenMaps, Folded, Halving, build, can_fold
-from leakgrid_workers.recipes.models import Mlp, Resnet18, SmallCnn
-from leakgrid_workers.recipes.training import Descent
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.adversary import Sparring, input_gradient
-from leakgrid_workers.training.optimisers import Optimiser
-from leakgrid_workers.training.resident import Resident, augment
-from leakgrid_workers.training.steps import Training, training_attacker
+from leakgrid_workers.settings.models import Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.train import Descent
 
 DIGITS = open_source(Digits(), [])
 
@@ -155,7 +156,7 @@ def test_the_optimiser_takes_torchs_steps(momentum, strided):
 def test_training_is_the_textbook_loop(method):
     recipe = job_for(Digits(), SmallCnn(), 30, method, 0.1, epochs=2, batch_size=10, pgd_steps=3).recipe
     rows = DIGITS.draw(0, 30, 0)
-    model = initial_model(Work(recipe, 0, [rows]))
+    model = initial_model(Work(family_of(recipe), recipe, 0, [rows]))
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     plain.body = nn.Sequential(*(nn.Flatten() if isinstance(layer, FlattenMaps) else layer for layer in plain.body))
     list(Training(model, Resident(rows, "cpu"), recipe, 0).epochs())

@@ -12,7 +12,7 @@ from helpers import job_for, signals_of
 from leakgrid_workers.data.images import Cifar10, Cifar100, Digits
 from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import softmax_eta
-from leakgrid_workers.recipes.models import Logistic, Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.models import Logistic, Mlp, Resnet18, SmallCnn
 from leakgrid_workers.solvers.convex import with_constant
 
 

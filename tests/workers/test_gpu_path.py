@@ -17,21 +17,21 @@ from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Cifar10, Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.adversary import Attacker, Replayed, Sparring, input_gradient
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Training
 from leakgrid_workers.families.family import Work
-from leakgrid_workers.families.registry import card_share
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import card_share, family_of
 from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import SoftmaxJacobians, head_eta, softmax_eta
 from leakgrid_workers.jobs.job import execute, executing
-from leakgrid_workers.networks.own.building import network
-from leakgrid_workers.recipes.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
-from leakgrid_workers.recipes.own_models import Torchvision
-from leakgrid_workers.recipes.training import pgd
+from leakgrid_workers.networks.own.modules import network
+from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.own_models import Torchvision
+from leakgrid_workers.settings.train import pgd
 from leakgrid_workers.solvers.convex import Problem
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.adversary import Attacker, Replayed, Sparring, input_gradient
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Training
 
 DIGITS = open_source(Digits(), [])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -53,7 +53,7 @@ class Watching(TorchDispatchMode):
 
 def training_on(device, model, **train):
     recipe = job_for(Digits(), model, 20, "pgd", 0.1, epochs=2, augment=True, pgd_steps=2, **train).recipe
-    work = Work(recipe, 0, [DIGITS.draw(0, 20, 0)], device)
+    work = Work(family_of(recipe), recipe, 0, [DIGITS.draw(0, 20, 0)], device)
     return initial_model(work), Resident(work.rows[0], device), recipe, 0
 
 
@@ -154,7 +154,7 @@ def test_a_model_has_one_set_of_graphs_however_often_it_is_audited_and_reports_t
             super().__init__(model, is_mixed, replays)
             asked.append(replays)
 
-    monkeypatch.setattr("leakgrid_workers.training.steps.Sparring", Troubled)
+    monkeypatch.setattr("leakgrid_workers.descent.steps.Sparring", Troubled)
     job = job_for(Digits(), SmallCnn(), 10, "fgsm", 0.1, epochs=3, audit_epochs=[1, 2])
     updates = list(executing(job, DIGITS, checkpointing=Checkpointing(0)))
     assert asked == [True, False, False, False]

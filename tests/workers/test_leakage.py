@@ -10,15 +10,15 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from helpers import job_for, signals_of
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit import leakage as leakage_module
 from leakgrid_workers.audit import scores
 from leakgrid_workers.audit.attacks import Evidence
 from leakgrid_workers.audit.cell import audit
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.audit.intervals import Estimate, Sample
 from leakgrid_workers.audit.verdicts import looks_until, repeats_to_settle, verdict_of
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.recipes.models import LeastSquares, Logistic, Mlp
+from leakgrid_workers.settings.models import LeastSquares, Logistic, Mlp
 from leakgrid_workers.signals import Signals
 
 N = 30

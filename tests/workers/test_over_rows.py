@@ -7,9 +7,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from leakgrid_workers.audit.over_rows import Sides, clopper_pearson
-from leakgrid_workers.audit.standing import Standing
+from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.errors import InputError
-from leakgrid_workers.given.references import assign_rows
+from leakgrid_workers.existing.references import assign_rows
 from leakgrid_workers.signals import from_probabilities
 
 

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from leakgrid import InputError
 from leakgrid_workers.data.own.config import FileData
+from leakgrid_workers.data.own.files import read_own
 from leakgrid_workers.data.own.names import Names
-from leakgrid_workers.data.own.reading import read_own
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 6, 5, 3), dtype=np.uint8)
 Y = np.arange(12) % 2

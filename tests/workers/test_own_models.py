@@ -12,13 +12,13 @@ from torch import nn
 
 from helpers import run_in_process
 from leakgrid import InputError, LeakgridError, fisher_information_loss
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.jobs.job import execute
-from leakgrid_workers.networks.own.building import Embedding, Wrapped
 from leakgrid_workers.networks.own.checks import check_fresh, examine
-from leakgrid_workers.recipes.own_models import Backbone
+from leakgrid_workers.networks.own.modules import Embedding, Wrapped
+from leakgrid_workers.settings.own_models import Backbone
 from leakgrid_workers.signals import Signals
 
 BASE = {"name": "own", "data": "digits", "grid": {"n": 30}, "repeats": 2, "train": {"epochs": 3}}

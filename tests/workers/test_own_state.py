@@ -10,7 +10,7 @@ import pytest
 from forks import START_FOR_REAL
 from helpers import run_in_process
 from leakgrid import InputError
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.spec import inputs
 from leakgrid.store.home import Home
 from leakgrid_workers.jobs.job import execute

@@ -14,9 +14,9 @@ from helpers import run_in_process
 from leakgrid import InputError
 from leakgrid_workers.data.own import config as limits
 from leakgrid_workers.data.own.config import FileData
+from leakgrid_workers.data.own.files import read_own
 from leakgrid_workers.data.own.names import Names
-from leakgrid_workers.data.own.reading import read_own
-from leakgrid_workers.data.preprocessing import preprocess
+from leakgrid_workers.data.transforms import preprocess
 
 
 def cancer():

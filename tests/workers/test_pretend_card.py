@@ -11,17 +11,17 @@ import yaml
 
 import pins
 from helpers import visits
-from leakgrid.planning.plan import make_plan
+from leakgrid.plans.plan import make_plan
 from leakgrid.processes import loopback
 from leakgrid.store.home import Home
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.updates import Checkpointing, finish
-from leakgrid_workers.calling import raw_outputs
+from leakgrid_workers.families.neural import network
 from leakgrid_workers.families.registry import FAMILIES
 from leakgrid_workers.jobs.job import execute, executing, train_together, work_of
-from leakgrid_workers.recipes.methods import METHODS
-from leakgrid_workers.trainers import network
+from leakgrid_workers.outputs import raw_outputs
+from leakgrid_workers.settings.methods import METHODS
 from pretend_card import CARD, PretendCard
 
 NETS = """

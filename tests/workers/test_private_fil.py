@@ -12,14 +12,14 @@ from torch.nn import functional
 from helpers import job_for, signals_of
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.resident import Resident
+from leakgrid_workers.descent.steps import Training
+from leakgrid_workers.families.common import accounted_fil
 from leakgrid_workers.jobs.job import work_of
 from leakgrid_workers.networks.built_in import build
 from leakgrid_workers.networks.own.privacy import privacy_traits
-from leakgrid_workers.recipes.models import Mlp, SmallCnn
-from leakgrid_workers.trainers.common import accounted_fil
-from leakgrid_workers.training.resident import Resident
-from leakgrid_workers.training.steps import Training
+from leakgrid_workers.settings.models import Mlp, SmallCnn
 
 NOISE = 1.5
 

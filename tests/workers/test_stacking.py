@@ -11,12 +11,12 @@ from leakgrid_workers.base.errors import NumericalError
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Cifar10, Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.families.neural import network, stack
 from leakgrid_workers.jobs import job as job_module
 from leakgrid_workers.jobs.job import execute, executing, train_together
-from leakgrid_workers.jobs.stacking import Stacks, stack_key
-from leakgrid_workers.recipes.models import Logistic, Mlp, SmallCnn
-from leakgrid_workers.trainers import network, stack
+from leakgrid_workers.jobs.stacks import Stacks, stack_key
+from leakgrid_workers.settings.models import Logistic, Mlp, SmallCnn
 
 DIGITS = open_source(Digits(), [])
 JOB = job_for(Digits(), Mlp(), 40, epochs=3)
@@ -118,7 +118,7 @@ def test_only_short_plain_runs_of_tiny_networks_are_stacked():
 
 def test_a_stack_ends_at_other_work_and_before_a_checkpoint_is_due(monkeypatch):
     sizes, fresh = [], (JOB, True, Checkpointing())
-    monkeypatch.setattr("leakgrid_workers.jobs.stacking.train_together", lambda jobs, *_: sizes.append(len(jobs)))
+    monkeypatch.setattr("leakgrid_workers.jobs.stacks.train_together", lambda jobs, *_: sizes.append(len(jobs)))
     breaks = [
         (JOB, False, Checkpointing()),
         (JOB, True, Checkpointing(latest=b"saved")),

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from leakgrid import InputError
 from leakgrid_workers.data.own.config import FileData
-from leakgrid_workers.data.own.mending import read_or_explain
 from leakgrid_workers.data.own.names import Names
+from leakgrid_workers.data.own.remedies import read_or_explain
 
 WORDS = ["north", "São Paulo, SP", 'the "old" ward', "a;b", "x|y", "two words", "=1+1", "l'été", "Z"]
 KINDS = {

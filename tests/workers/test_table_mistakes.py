@@ -7,8 +7,8 @@ import yaml
 
 from leakgrid import InputError
 from leakgrid_workers.data.own.config import FileData
-from leakgrid_workers.data.own.mending import read_or_explain
 from leakgrid_workers.data.own.names import Names
+from leakgrid_workers.data.own.remedies import read_or_explain
 
 RNG = np.random.default_rng(0)
 A, B, Y = RNG.normal(size=60).round(2), RNG.integers(5, size=60), RNG.integers(2, size=60)

@@ -8,9 +8,9 @@ from sklearn.decomposition import PCA
 from helpers import write_tables
 from leakgrid_workers.base.errors import InputError, NumericalError
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.data.loading import open_source
-from leakgrid_workers.data.preprocessing import preprocess
+from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.data.tables import Adult, Iwpc
+from leakgrid_workers.data.transforms import preprocess
 
 
 def test_real_tables_are_read_as_pandas_reads_them(real_data):

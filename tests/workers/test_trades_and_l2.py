@@ -8,10 +8,10 @@ from torch.nn import functional
 
 from helpers import job_for, signals_of
 from leakgrid_workers.data.images import Digits
-from leakgrid_workers.recipes.methods import Step, Trades
-from leakgrid_workers.recipes.models import Mlp, SmallCnn
-from leakgrid_workers.recipes.training import FGSM, pgd
-from leakgrid_workers.training.adversary import Attacker, log_odds
+from leakgrid_workers.descent.adversary import Attacker, log_odds
+from leakgrid_workers.settings.methods import Step, Trades
+from leakgrid_workers.settings.models import Mlp, SmallCnn
+from leakgrid_workers.settings.train import FGSM, pgd
 
 
 def kl(clean, moved):

@@ -13,18 +13,19 @@ from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.errors import NumericalError
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.images import Cifar10, Digits
-from leakgrid_workers.data.loading import open_source
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.descent.adversary import Attacker
+from leakgrid_workers.descent.resident import Resident, augment
+from leakgrid_workers.descent.steps import Training
 from leakgrid_workers.families.family import Work
+from leakgrid_workers.families.linear.linear_loss import descend
+from leakgrid_workers.families.neural.network import initial_model
+from leakgrid_workers.families.registry import family_of
 from leakgrid_workers.jobs.job import execute
 from leakgrid_workers.networks.built_in import build
-from leakgrid_workers.recipes.methods import make_method
-from leakgrid_workers.recipes.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
-from leakgrid_workers.recipes.training import FGSM, pgd
-from leakgrid_workers.trainers.linear_loss import descend
-from leakgrid_workers.trainers.network import initial_model
-from leakgrid_workers.training.adversary import Attacker
-from leakgrid_workers.training.resident import Resident, augment
-from leakgrid_workers.training.steps import Training
+from leakgrid_workers.settings.methods import make_method
+from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.train import FGSM, pgd
 
 DIGITS = open_source(Digits(), [])
 
@@ -58,7 +59,7 @@ def test_fgsm_with_a_random_start_steps_from_a_uniform_point_and_is_projected_ba
 
 def test_training_examples_are_crafted_in_eval_mode():
     recipe = job_for(Digits(), SmallCnn(), 20, "pgd", 0.1, epochs=3, batch_size=10).recipe
-    work = Work(recipe, 0, [DIGITS.draw(0, 20, 0)])
+    work = Work(family_of(recipe), recipe, 0, [DIGITS.draw(0, 20, 0)])
     model = initial_model(work)
     list(Training(model, Resident(work.rows[0], "cpu"), recipe, 0).epochs())
     assert model.body[1].num_batches_tracked == 6  # the steps of SGD, and none of the 60 of PGD

@@ -69,13 +69,13 @@ def audit(
     """Audit a model from its saved predictions, whichever language or machine made them."""
     from pydantic import ValidationError
 
-    from leakgrid.planning.given import References
-    from leakgrid.running.auditing import checked_name, default_name, run_audit
-    from leakgrid.running.progress import Display
+    from leakgrid.plans.existing import References
+    from leakgrid.runs.audits import checked_name, default_name, run_audit
+    from leakgrid.runs.progress import Display
     from leakgrid.spec.sections import explain
-    from leakgrid.terminal.auditing import print_audit
+    from leakgrid.terminal.audits import print_audit
     from leakgrid_workers.data.own.config import FileData
-    from leakgrid_workers.given.saved import Layout, read_saved
+    from leakgrid_workers.existing.saved import Layout, read_saved
 
     given: dict[Any, list[str]] = {
         "probabilities": _split(probabilities),
@@ -104,7 +104,7 @@ def subgroups(
     home: HomeOption = None,
 ) -> None:
     """Say who is worst off: the leakage of each class, and of each subgroup in audit.by."""
-    from leakgrid.terminal.auditing import print_subgroups
+    from leakgrid.terminal.audits import print_subgroups
     from leakgrid.terminal.tables import show
 
     show(named_sweep(name, home, address, token_file).subgroups(), output_format, print_subgroups)
@@ -135,8 +135,8 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Hold results to limits, by the worse end of each interval. Exits with 3 on a breach or a missing metric."""
-    from leakgrid.tables.gate import chosen_rows, judge, unchecked
-    from leakgrid.terminal.auditing import print_checks, warn_of_doubts
+    from leakgrid.results.gate import chosen_rows, judge, unchecked
+    from leakgrid.terminal.audits import print_checks, warn_of_doubts
     from leakgrid.terminal.tables import show
     from leakgrid.terminal.verdicts import read_axes
 
@@ -172,8 +172,8 @@ def _limits(flag: str, options: list[str] | None, stricter: Any) -> dict[str, fl
 @app.command("list")
 def list_sweeps(output_format: FormatOption = ResultsFormat.table, home: HomeOption = None) -> None:
     """List the sweeps, searches and audits in the home, the latest first."""
-    from leakgrid.service.housekeeping import sweep_list
-    from leakgrid.terminal.auditing import print_sweeps
+    from leakgrid.service.inventory import sweep_list
+    from leakgrid.terminal.audits import print_sweeps
     from leakgrid.terminal.tables import show
 
     show(table := sweep_list(Home.locate(home)), output_format, print_sweeps)
@@ -188,11 +188,11 @@ def delete(
     home: HomeOption = None,
 ) -> None:
     """Delete a sweep or an audit, with its files, its MLflow runs, and the models that no other sweep uses."""
-    from leakgrid.service import housekeeping
+    from leakgrid.service import inventory
 
-    sweeps = housekeeping.to_delete(place := Home.locate(home), name, every)
+    sweeps = inventory.to_delete(place := Home.locate(home), name, every)
     if sys.stdin.isatty() and not yes:
         typer.confirm(f"Delete {', '.join(f'{sweep.name} {sweep.id[:8]}' for sweep in sweeps)} for good?", abort=True)
-    for line in housekeeping.delete(place, sweeps):
+    for line in inventory.delete(place, sweeps):
         print(line)
     say_next(command(place, "list"))

@@ -66,7 +66,7 @@ def _options(
 @app.command()
 def demo(home: HomeOption = None) -> None:
     """Run two small sweeps that need no download."""
-    from leakgrid.terminal.running import run_demo
+    from leakgrid.terminal.runs import run_demo
 
     raise typer.Exit(run_demo(Home.locate(home)))
 
@@ -74,7 +74,7 @@ def demo(home: HomeOption = None) -> None:
 @app.command()
 def examples(name: Annotated[str | None, typer.Argument(help="The spec to print.")] = None) -> None:
     """List the bundled specs, or print one."""
-    from leakgrid.spec.loading import bundled_specs, no_such_spec
+    from leakgrid.spec.sources import bundled_specs, no_such_spec
 
     specs = bundled_specs()
     if name is None:
@@ -105,7 +105,7 @@ def init(
     ] = None,
 ) -> None:
     """Look at your data, and write a spec that runs on them."""
-    from leakgrid.terminal.planning import show_draft
+    from leakgrid.terminal.plans import show_draft
 
     show_draft(data.expanduser(), label or [], out, overrides or [])
 
@@ -134,9 +134,9 @@ def plan(
 ) -> None:
     """Check a spec, and count its cells and models."""
     from leakgrid.cluster.precision import THIS_MACHINE, with_precision
-    from leakgrid.planning.plan import make_plan
-    from leakgrid.planning.rehearsal import rehearsed
-    from leakgrid.terminal.planning import print_plan, summarise
+    from leakgrid.plans.plan import make_plan
+    from leakgrid.plans.rehearsal import rehearsed
+    from leakgrid.terminal.plans import print_plan, summarise
 
     place = Home.locate(home, data_dir)
     found = with_precision(rehearsed(make_plan(spec, place, overrides or ()), place), place, THIS_MACHINE)
@@ -160,9 +160,9 @@ def run(
 ) -> None:
     """Run a sweep, or resume it. Finished models are never trained again."""
     from leakgrid.cluster.addresses import driver_settings
-    from leakgrid.running.coordinator import prepare
-    from leakgrid.running.progress import Display
-    from leakgrid.terminal.running import run_and_show
+    from leakgrid.runs.coordinator import prepare
+    from leakgrid.runs.progress import Display
+    from leakgrid.terminal.runs import run_and_show
 
     place = Home.locate(home, data_dir)
     cluster = driver_settings(place, address, token_file)
@@ -182,9 +182,9 @@ def search(
 ) -> None:
     """Look through a grid for the least leakage that keeps accuracy above the spec's floors."""
     from leakgrid.cluster.addresses import driver_settings
-    from leakgrid.running.coordinator import prepare
-    from leakgrid.running.progress import Display
-    from leakgrid.terminal.running import search_and_show
+    from leakgrid.runs.coordinator import prepare
+    from leakgrid.runs.progress import Display
+    from leakgrid.terminal.runs import search_and_show
 
     place = Home.locate(home, data_dir)
     cluster = driver_settings(place, address, token_file)
@@ -284,6 +284,6 @@ def ui(
     home: HomeOption = None,
 ) -> None:
     """Serve the MLflow UI on this machine, with its telemetry off, until Ctrl-C."""
-    from leakgrid.cli.serving import serve_ui
+    from leakgrid.cli.servers import serve_ui
 
     serve_ui(Home.locate(home), port, name)

@@ -121,11 +121,11 @@ def submit(
     home: HomeOption = None,
 ) -> None:
     """Start a sweep or a search that outlives this terminal, and print its id."""
-    from leakgrid.cli import submitting
+    from leakgrid.cli import submissions
 
     jobs, place = _jobs(home, address, token_file), Home.locate(home, data_dir)
     data_dir = place.data_dir if jobs.server.is_own else data_dir
-    job = submitting.submit(jobs, spec, overrides or (), data_dir, cluster_files)
+    job = submissions.submit(jobs, spec, overrides or (), data_dir, cluster_files)
     print(job["id"])
     where = [] if jobs.server.is_own else ["--address", jobs.server.url]
     where += ["--token-file", os.fspath(token_file)] if token_file else []
@@ -144,12 +144,12 @@ def status(
     home: HomeOption = None,
 ) -> None:
     """List the submitted sweeps, and how far they are."""
-    from leakgrid.cli import submitting
+    from leakgrid.cli import submissions
 
     cluster = _jobs(home, address, token_file)
     if cluster.server.is_own:
-        submitting.print_losses(cluster, Home.locate(home))
-    if latest := submitting.status(cluster, name, output_format is SummaryFormat.json):
+        submissions.print_losses(cluster, Home.locate(home))
+    if latest := submissions.status(cluster, name, output_format is SummaryFormat.json):
         suggest(home, address, output_format, "logs", latest)
 
 
@@ -162,9 +162,9 @@ def logs(
     home: HomeOption = None,
 ) -> None:
     """Print what a submitted sweep has printed."""
-    from leakgrid.cli import submitting
+    from leakgrid.cli import submissions
 
-    raise typer.Exit(submitting.logs(_jobs(home, address, token_file), name, follow))
+    raise typer.Exit(submissions.logs(_jobs(home, address, token_file), name, follow))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -172,9 +172,9 @@ def cancel(
     name: JobArgument, address: AddressOption = None, token_file: TokenOption = None, home: HomeOption = None
 ) -> None:
     """Stop a submitted sweep. Its models and checkpoints are kept."""
-    from leakgrid.cli import submitting
+    from leakgrid.cli import submissions
 
-    submitting.cancel(_jobs(home, address, token_file), name)
+    submissions.cancel(_jobs(home, address, token_file), name)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -186,12 +186,12 @@ def sync(
 ) -> None:
     """Publish to MLflow whatever an outage or a crash left out."""
     from leakgrid.cluster.addresses import remote_address
-    from leakgrid.service import query, syncing
+    from leakgrid.service import query, sync
 
     if remote_address(address, home):
         print(query.ask(_jobs(home, address, token_file), "sync", name).decode())
         return
-    for line in syncing.sync(Home.locate(home), name):
+    for line in sync.sync(Home.locate(home), name):
         print(line, flush=True)
     if not Home.locate(home).has_tracking_server:
         suggest(home, None, "table", "ui")

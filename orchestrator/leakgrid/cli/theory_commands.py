@@ -60,7 +60,7 @@ def theory(
         if any(context.get_parameter_source(name).name != "DEFAULT" for name in context.params):  # type: ignore[union-attr]
             raise InputError(f"Put the options after {context.invoked_subcommand}.")
         return
-    from leakgrid.terminal.theorising import show_curves
+    from leakgrid.terminal.theory import show_curves
 
     metrics = [each.value for each in metric or [CurveMetric.loss_gap]]
     show_curves((d, mu, sigma, gamma, label_noise), n, epsilon, metrics, output_format, output)
@@ -79,7 +79,7 @@ def regimes(
     output_format: FormatOption = ResultsFormat.table,
 ) -> None:
     """Print the sizes at which robust training starts to leak more, and the other landmarks."""
-    from leakgrid.terminal.theorising import show_regimes
+    from leakgrid.terminal.theory import show_regimes
 
     show_regimes((d, mu, sigma, gamma, label_noise), epsilon, max_gap, output_format)
     _suggest(output_format, "run", "demo-gaussian")
@@ -89,7 +89,7 @@ def regimes(
 def overlay(name: NameArgument, output_format: FormatOption = ResultsFormat.table, home: HomeOption = None) -> None:
     """Set a Gaussian sweep's measurements against their predictions."""
     from leakgrid.reports.sweep import find_sweep
-    from leakgrid.terminal.theorising import show_overlay
+    from leakgrid.terminal.theory import show_overlay
 
     show_overlay(find_sweep(name, Home.locate(home)), output_format)
     suggest(home, None, output_format, "report", name)
@@ -102,6 +102,6 @@ def serve(
     home: HomeOption = None,
 ) -> None:
     """Serve the explorer page and the HTTP API, until Ctrl-C."""
-    from leakgrid.cli.serving import serve_theory
+    from leakgrid.cli.servers import serve_theory
 
     serve_theory(Home.locate(home), host, port)

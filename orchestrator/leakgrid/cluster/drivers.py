@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from leakgrid.cluster import precision
 from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import Item, Runner
-from leakgrid.planning.plan import Plan
+from leakgrid.plans.plan import Plan
 from leakgrid.processes.children import Link
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.families.registry import card_share
-from leakgrid_workers.recipes.recipe import Recipe
+from leakgrid_workers.settings.recipe import Recipe
 
 if TYPE_CHECKING:
     from leakgrid.cluster.session import Request
@@ -44,7 +44,7 @@ def drive_search(link: Link, plan: Plan, home: Home) -> None:
         rounds = Rounds(plan, ledger)
         if not rounds.unsettled():
             return
-        from leakgrid.cluster.tuning import tune_rounds
+        from leakgrid.cluster.trials import tune_rounds
 
         with _cluster(link, plan, home, (cell.recipe for cell in plan.cells)) as request:
             tune_rounds(link, plan, home, request, rounds)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from leakgrid.planning.plan import Plan, cells_of
+from leakgrid.plans.plan import Plan, cells_of
 from leakgrid.processes import loopback
 from leakgrid.processes.children import NO_LOG, Link, Notice, run_child
 from leakgrid.spec.model import Resources

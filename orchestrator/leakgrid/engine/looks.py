@@ -7,29 +7,29 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+from leakgrid.engine.backlog import Backlog, Events
 from leakgrid.engine.runner import Item, Runner
-from leakgrid.engine.settling import Events, Settling
-from leakgrid.planning.describe import entry
-from leakgrid.planning.plan import Cell, Plan
+from leakgrid.plans.description import entry
+from leakgrid.plans.plan import Cell, Plan
 from leakgrid.processes.children import Notice
+from leakgrid.results.verdicts import judge_all
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger
-from leakgrid.tables.verdicts import judge_all
 
 
 def settle_sweep(
     plan: Plan, home: Home, ledger: Ledger, stopping: threading.Event, runner_for: Callable[[list[Item]], Runner]
 ) -> Events:
-    settling = Settling(plan, home, ledger, stopping)
+    backlog = Backlog(plan, home, ledger, stopping)
     if not plan.spec.looks:
-        yield from settling.settle(dict(enumerate(plan.cells)), runner_for)
+        yield from backlog.settle(dict(enumerate(plan.cells)), runner_for)
     while plan.spec.looks and not stopping.is_set():
         due, still_open = _take_stock(plan, ledger)
         if not due:
             return
         if (repeats := max(cell.variant.repeats for cell in due.values())) > plan.spec.looks[0]:
             yield Notice(f"Comparisons still open: {still_open} of {len(plan.pairs)}. Going on to {repeats} repeats.")
-        yield from settling.settle(due, runner_for)
+        yield from backlog.settle(due, runner_for)
 
 
 def _take_stock(plan: Plan, ledger: Ledger) -> tuple[dict[int, Cell], int]:

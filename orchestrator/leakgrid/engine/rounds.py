@@ -8,10 +8,10 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from leakgrid.planning.describe import new_cells
-from leakgrid.planning.plan import Cell, Plan
+from leakgrid.plans.description import new_cells
+from leakgrid.plans.plan import Cell, Plan
+from leakgrid.results.cells import frontier_table
 from leakgrid.store.ledger import Ledger
-from leakgrid.tables.cells import frontier_table
 from leakgrid_workers.base.arrays import Array
 
 _RANDOM_TRIALS = 8

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from leakgrid.planning.plan import Unit
+from leakgrid.plans.plan import Unit
 from leakgrid.processes.children import Notice
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.base.updates import NO_CHECKPOINTS, Checkpointing, Update
 from leakgrid_workers.jobs.job import Job, Outcome, executing
-from leakgrid_workers.jobs.stacking import Stacks, stack_key, stack_size
+from leakgrid_workers.jobs.stacks import Stacks, stack_key, stack_size
 
 CPU_PACK_SECONDS = 1.0
 OUT_OF_MEMORY = "out of memory."

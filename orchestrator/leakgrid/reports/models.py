@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from leakgrid.planning.baselines import cells_where
-from leakgrid.planning.plan import Cell, Plan, cells_of, make_plan
+from leakgrid.plans.baselines import cells_where
+from leakgrid.plans.plan import Cell, Plan, cells_of, make_plan
 from leakgrid.store.home import Home, PathLike
 from leakgrid.store.ledger import CellRecord, open_ledger
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.errors import InputError
-from leakgrid_workers.jobs.rebuilding import rebuilt
+from leakgrid_workers.jobs.whole_model import rebuilt
 
 
 def trained_model(

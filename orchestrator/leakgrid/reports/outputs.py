@@ -9,13 +9,10 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from leakgrid.planning.winner import winner_name
-from leakgrid.spec.model import Question, Search
-from leakgrid.store.files import is_page, write_report_files
-from leakgrid.store.ledger import CellRecord, Ledger, SweepRecord
-from leakgrid.tables import briefs, curves, defences, given_words, subgroups, verdict_words
-from leakgrid.tables.cells import as_shown, attacks_of, frontier_table, idle_settings, lack_details, results_table
-from leakgrid.tables.comparison import (
+from leakgrid.plans.winner import winner_name
+from leakgrid.results import briefs, curves, defences, given_words, subgroups, verdict_words
+from leakgrid.results.cells import as_shown, attacks_of, frontier_table, idle_settings, lack_details, results_table
+from leakgrid.results.comparison import (
     DEFAULT_METRIC,
     HOW_JUDGED,
     comparison_table,
@@ -25,17 +22,20 @@ from leakgrid.tables.comparison import (
     qualified,
     sentences,
 )
-from leakgrid.tables.examples import exposed_table
-from leakgrid.tables.export import csv_text
-from leakgrid.tables.release_words import evened_attribute, release_findings
-from leakgrid.tables.upgrading import upgraded
-from leakgrid.tables.verdicts import verdict_table
+from leakgrid.results.examples import exposed_table
+from leakgrid.results.export import csv_text
+from leakgrid.results.release_words import evened_attribute, release_findings
+from leakgrid.results.upgrading import upgraded
+from leakgrid.results.verdicts import verdict_table
+from leakgrid.spec.model import Question, Search
+from leakgrid.store.files import is_page, write_report_files
+from leakgrid.store.ledger import CellRecord, Ledger, SweepRecord
 from leakgrid_dashboards.contents import MAX_ROWS, Brief, Contents, drawn_cells
 from leakgrid_workers.audit.attacks import distinct_rankings
 from leakgrid_workers.audit.metrics import FLAGS, METRICS
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.text import printable
-from leakgrid_workers.recipes.methods import METHODS, Method
+from leakgrid_workers.settings.methods import METHODS, Method
 
 _MOST_EXPOSED = 10
 _NOTES = "notes.txt"

@@ -9,22 +9,22 @@ from typing import Any
 
 import pandas as pd
 
-from leakgrid.planning.baselines import BadQuestion, checked_question
-from leakgrid.planning.winner import winner_name
+from leakgrid.plans.baselines import BadQuestion, checked_question
+from leakgrid.plans.winner import winner_name
 from leakgrid.reports.outputs import outdated, recorded_cells, write_report
+from leakgrid.results.cells import attacks_of, lack_details, results_table
+from leakgrid.results.comparison import DEFAULT_METRIC, comparison_table, known_metric
+from leakgrid.results.curves import residual_table
+from leakgrid.results.defences import defence_table
+from leakgrid.results.examples import examples_table, exposed_table
+from leakgrid.results.subgroups import subgroup_table
+from leakgrid.results.verdicts import verdict_table
 from leakgrid.spec.document import Document, nearest
 from leakgrid.spec.model import Question
 from leakgrid.spec.sections import expand
 from leakgrid.store.home import Home, PathLike
 from leakgrid.store.ledger import CellRecord, Ledger, open_ledger
 from leakgrid.store.locks import is_held
-from leakgrid.tables.cells import attacks_of, lack_details, results_table
-from leakgrid.tables.comparison import DEFAULT_METRIC, comparison_table, known_metric
-from leakgrid.tables.curves import residual_table
-from leakgrid.tables.defences import defence_table
-from leakgrid.tables.examples import examples_table, exposed_table
-from leakgrid.tables.subgroups import subgroup_table
-from leakgrid.tables.verdicts import verdict_table
 from leakgrid_workers.base.errors import InputError
 
 _IDS_SHOWN = 5

@@ -6,11 +6,11 @@ from pathlib import Path
 from leakgrid.cluster.addresses import driver_settings
 from leakgrid.cluster.precision import with_precision
 from leakgrid.processes.programs import settle_in
-from leakgrid.running.coordinator import with_data
-from leakgrid.running.progress import Display
+from leakgrid.runs.coordinator import with_data
+from leakgrid.runs.progress import Display
 from leakgrid.service import submission
 from leakgrid.terminal import guarded
-from leakgrid.terminal.running import run_and_show, search_and_show
+from leakgrid.terminal.runs import run_and_show, search_and_show
 
 
 def main() -> None:

@@ -98,7 +98,7 @@ class RemoteSweep:
 
 def answer(home: Home, verb: str, name: str | None, *arguments: Any) -> bytes:
     from leakgrid.reports.sweep import find_sweep, reading_cautions
-    from leakgrid.service.syncing import sync
+    from leakgrid.service.sync import sync
 
     if verb == "sync":
         return "\n".join(sync(home, name)).encode()

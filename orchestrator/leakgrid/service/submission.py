@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from leakgrid.planning.plan import Plan, plan_document
-from leakgrid.planning.rehearsal import rehearsed
+from leakgrid.plans.plan import Plan, plan_document
+from leakgrid.plans.rehearsal import rehearsed
 from leakgrid.spec.document import Document
 from leakgrid.spec.inputs import Inputs
-from leakgrid.spec.loading import load
+from leakgrid.spec.sources import load
 from leakgrid.spec.validation import spec_name
 from leakgrid.store.home import Home
 from leakgrid_workers.base.errors import InputError

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from leakgrid.engine.counting import read_tally
-from leakgrid.planning.predictions import HAYES_MODEL, measurements
+from leakgrid.engine.tally import read_tally
+from leakgrid.plans.predictions import HAYES_MODEL, measurements
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger, SweepRecord, open_ledger
 from leakgrid.store.locks import is_held
@@ -20,7 +20,7 @@ from leakgrid_theory.service.app import SweepsUnavailable, create_app
 from leakgrid_theory.service.schemas import SweepEntry
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.families.registry import FAMILIES
-from leakgrid_workers.recipes.methods import METHODS
+from leakgrid_workers.settings.methods import METHODS
 
 _ENDED_SHOWN = 50
 _LABELS = ["sweep", "id"]

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from leakgrid.spec.audit import AuditConfig
 from leakgrid.spec.document import Document, KeyPath, choose_from
 from leakgrid.spec.model import STRONGEST_AUC, Search, Spec
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.audit.metrics import attack_metrics
 from leakgrid_workers.base.fields import OneOf, UnknownName
 from leakgrid_workers.data.config import DataConfig, Gaussian
@@ -13,9 +13,9 @@ from leakgrid_workers.data.images import Images
 from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.rows import HasSpareRows, Source
 from leakgrid_workers.families.registry import FAMILIES, family_of, resolve
-from leakgrid_workers.recipes.methods import METHODS, ClosedForm, make_method
-from leakgrid_workers.recipes.models import MODEL_KINDS, ModelConfig
-from leakgrid_workers.recipes.training import TrainConfig
+from leakgrid_workers.settings.methods import METHODS, ClosedForm, make_method
+from leakgrid_workers.settings.models import MODEL_KINDS, ModelConfig
+from leakgrid_workers.settings.train import TrainConfig
 
 MAX_ROWS_PER_CELL = 20_000_000
 """The limit on repeats × n: a cell's signals are audited in memory."""

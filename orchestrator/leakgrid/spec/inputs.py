@@ -19,11 +19,11 @@ from leakgrid.store.home import Home
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.fields import Config
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.data.loading import open_source
 from leakgrid_workers.data.own.config import FileData
 from leakgrid_workers.data.rows import Source
 from leakgrid_workers.data.samples import Sample, sample_of
-from leakgrid_workers.recipes.own_models import (
+from leakgrid_workers.data.sources import open_source
+from leakgrid_workers.settings.own_models import (
     Backbone,
     FrozenBackbone,
     OwnEstimator,
@@ -34,11 +34,11 @@ from leakgrid_workers.recipes.own_models import (
     own_objection,
 )
 from leakgrid_workers.user_code.code import Code
-from leakgrid_workers.user_code.pickling import steady
+from leakgrid_workers.user_code.pickles import steady
 from leakgrid_workers.user_code.weights import read_weights
 
 if TYPE_CHECKING:
-    from leakgrid_workers.data.own.reading import Reading
+    from leakgrid_workers.data.own.files import Reading
 
 Points = list[tuple[dict[str, Any], Any]]
 TRIAL_SECONDS = 600
@@ -64,7 +64,7 @@ class Inputs:
         found = []
         for labels, config in points:
             if isinstance(config, FileData):
-                from leakgrid_workers.data.own.mending import read_or_explain  # slow to import
+                from leakgrid_workers.data.own.remedies import read_or_explain  # slow to import
 
                 places = {key: _absolute(document, "data", key, getattr(config, key)) for key in ("path", "test")}
                 try:

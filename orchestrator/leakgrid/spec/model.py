@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
-from leakgrid_workers.audit.config import AuditConfig
+from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit.verdicts import FIRST_LOOK
 from leakgrid_workers.base.fields import Config, Listed, Number, OneOf, Text, Whole, brief
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.families.family import Family
 from leakgrid_workers.families.registry import FAMILIES
-from leakgrid_workers.recipes.methods import METHODS
-from leakgrid_workers.recipes.models import ModelConfig
-from leakgrid_workers.recipes.training import Release, TrainConfig
+from leakgrid_workers.settings.methods import METHODS
+from leakgrid_workers.settings.models import ModelConfig
+from leakgrid_workers.settings.train import Release, TrainConfig
 
 
 def _name(value: Any) -> str:

@@ -8,16 +8,16 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from leakgrid.spec.audit import AuditConfig
 from leakgrid.spec.document import Document, KeyPath, choose_from, nearest
 from leakgrid.spec.model import Question, Resources, Sampling, Search
-from leakgrid_workers.audit.config import AuditConfig
 from leakgrid_workers.base.fields import Config, OneOf, UnknownName, brief
-from leakgrid_workers.data.loading import DATA_KINDS
-from leakgrid_workers.recipes.estimators import Estimator
-from leakgrid_workers.recipes.methods import train_section
-from leakgrid_workers.recipes.models import MODEL_KINDS
-from leakgrid_workers.recipes.own_models import OWN_MODEL_KINDS
-from leakgrid_workers.recipes.training import Release
+from leakgrid_workers.data.sources import DATA_KINDS
+from leakgrid_workers.settings.estimators import Estimator
+from leakgrid_workers.settings.methods import train_section
+from leakgrid_workers.settings.models import MODEL_KINDS
+from leakgrid_workers.settings.own_models import OWN_MODEL_KINDS
+from leakgrid_workers.settings.train import Release
 
 KINDS: dict[str, Mapping[str, type[Config]]] = {
     "data": DATA_KINDS,

@@ -16,7 +16,7 @@ from leakgrid_workers.audit.verdicts import looks_until
 from leakgrid_workers.base.fields import as_list, brief
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.rows import Source
-from leakgrid_workers.recipes.methods import METHODS
+from leakgrid_workers.settings.methods import METHODS
 
 MAX_CELLS = 100_000
 

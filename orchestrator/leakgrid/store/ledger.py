@@ -20,7 +20,7 @@ from leakgrid.store.files import explaining_full_disk, write_whole
 from leakgrid.store.home import Home
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import InputError, LeakgridError
-from leakgrid_workers.recipes.given import GIVEN
+from leakgrid_workers.settings.existing import GIVEN
 
 FORMAT = 1
 NO_SETTINGS = LOOKS, STEMS = "looks", "stems"

@@ -14,15 +14,15 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from leakgrid.tables.cells import as_shown, untried_note
-from leakgrid.tables.comparison import HOW_JUDGED, NOTHING_TO_COMPARE, flag_notes, qualified
-from leakgrid.tables.export import csv_text
-from leakgrid.tables.given_words import ranged
+from leakgrid.results.cells import as_shown, untried_note
+from leakgrid.results.comparison import HOW_JUDGED, NOTHING_TO_COMPARE, flag_notes, qualified
+from leakgrid.results.export import csv_text
+from leakgrid.results.given_words import ranged
 from leakgrid_dashboards.labels import attack_radii, cell_label, difference_text, fil_remarks, p_text
 from leakgrid_workers.audit.metrics import FLAGS, METRICS
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.text import printable
-from leakgrid_workers.recipes.given import GIVEN
+from leakgrid_workers.settings.existing import GIVEN
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10

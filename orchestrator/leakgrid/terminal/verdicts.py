@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-from leakgrid.planning.baselines import NOTHING_TO_JUDGE
+from leakgrid.plans.baselines import NOTHING_TO_JUDGE
+from leakgrid.results import verdict_words
 from leakgrid.spec.document import Document
 from leakgrid.spec.reader import parse
-from leakgrid.tables import verdict_words
 from leakgrid.terminal.tables import print_notes, print_rows, show
 from leakgrid_workers.base.errors import InputError
 

@@ -9,13 +9,13 @@ from dataclasses import astuple
 
 from mlflow.entities import ViewType
 
-from leakgrid.engine.counting import Tally
+from leakgrid.engine.tally import Tally
 from leakgrid.processes.children import GRACE_SECONDS, Event, Link, Notice, Published
 from leakgrid.reports.outputs import write_outputs
+from leakgrid.results.upgrading import upgraded
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger, SweepRecord, open_ledger
 from leakgrid.store.locks import BusyError, holding
-from leakgrid.tables.upgrading import upgraded
 from leakgrid.tracking.runs import SweepRuns, search
 from leakgrid.tracking.store import PatientClient, describe_failure
 from leakgrid_workers.base.errors import InputError, LeakgridError

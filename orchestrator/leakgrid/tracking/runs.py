@@ -9,19 +9,19 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
+from leakgrid.results.cells import cell_row, untried_note
+from leakgrid.results.examples import examples_csv
+from leakgrid.results.upgrading import upgraded
+from leakgrid.results.verdict_words import escaped
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import NO_SETTINGS, CellRecord, Ledger, SweepRecord
-from leakgrid.tables.cells import cell_row, untried_note
-from leakgrid.tables.examples import examples_csv
-from leakgrid.tables.upgrading import upgraded
-from leakgrid.tables.verdict_words import escaped
 from leakgrid.tracking import RunPages
-from leakgrid.tracking.presenting import LONGEST_TAG, charts, description, run_name
+from leakgrid.tracking.overview import LONGEST_TAG, charts, description, run_name
 from leakgrid.tracking.store import PatientClient, describe_failure, experiment_id, is_served
 from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.cell import AUDIT_REVISION
 from leakgrid_workers.audit.metrics import FLAGS
-from leakgrid_workers.recipes.given import GIVEN
+from leakgrid_workers.settings.existing import GIVEN
 from leakgrid_workers.signals import IRFIL
 
 _END_STATES = {"finished": "FINISHED", "failed": "FAILED"}

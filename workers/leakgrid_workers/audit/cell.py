@@ -29,8 +29,8 @@ from leakgrid_workers.audit.shared_errors import pooled, row_errors, threshold_e
 from leakgrid_workers.audit.subgroups import Breakdown, Row
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import Subgroups
-from leakgrid_workers.recipes.accounting import USUAL_DELTA
-from leakgrid_workers.recipes.training import Privacy
+from leakgrid_workers.settings.accountant import USUAL_DELTA
+from leakgrid_workers.settings.train import Privacy
 from leakgrid_workers.signals import Signals
 
 AUDIT_VERSION = 2

@@ -12,7 +12,7 @@ from leakgrid_workers.audit.intervals import Estimate, share_interval
 from leakgrid_workers.audit.measures import auc, rank_correlation, roc_curve, roc_points
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS, SURE_AT, UNDERFITTED_BELOW
 from leakgrid_workers.audit.over_rows import Sides
-from leakgrid_workers.audit.standing import Standing, by_person
+from leakgrid_workers.audit.ranks import Standing, by_person
 from leakgrid_workers.audit.subgroups import Row, subgroup_row, with_ends
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups

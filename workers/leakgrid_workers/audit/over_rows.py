@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from leakgrid_workers.audit.intervals import LEVEL, Estimate, auc_trials
-from leakgrid_workers.audit.standing import Standing
+from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.arrays import Array
 
 Interval = tuple[float, float]

@@ -15,7 +15,7 @@ from leakgrid_workers.audit.attacks import Evidence, by_reputation
 from leakgrid_workers.audit.intervals import Estimate, auc_trials, estimate, share_interval
 from leakgrid_workers.audit.leakage import can_attack_references, choose_on_other_repeats, scores_of_every_model
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
-from leakgrid_workers.audit.standing import Standing, by_person
+from leakgrid_workers.audit.ranks import Standing, by_person
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups
 from leakgrid_workers.signals import whose

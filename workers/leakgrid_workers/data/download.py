@@ -17,7 +17,7 @@ import numpy as np
 
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.images import IDX_PARTS, PARTS, Mnist, PublishedImages, layout
-from leakgrid_workers.data.loading import Published, places
+from leakgrid_workers.data.sources import Published, places
 from leakgrid_workers.data.tables import Table
 
 _LARGEST_TABLE = 50_000_000

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from leakgrid_workers.base.arrays import Array
-from leakgrid_workers.base.seeding import Stream, generator
+from leakgrid_workers.base.seeds import Stream, generator
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.people import blocks, shuffled
 from leakgrid_workers.data.subgroups import Subgroups

@@ -6,9 +6,9 @@ import numpy as np
 
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.data.loading import Absent
-from leakgrid_workers.data.preprocessing import preprocess
 from leakgrid_workers.data.rows import Pool, Rows, Source
+from leakgrid_workers.data.sources import Absent
+from leakgrid_workers.data.transforms import preprocess
 
 _FEWEST_ROWS, _ROWS_PER_CLASS, _MOST_EXTREMES = 64, 5, 200
 _CANDIDATES = 100_000

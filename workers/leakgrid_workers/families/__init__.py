@@ -1,1 +1,1 @@
-"""All that depends on the kind of model. These descriptions import no torch, so planning is quick."""
+"""All that depends on the kind of model. Each `family.py` imports no torch, so planning is quick."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from leakgrid_workers.base.arrays import Arrays
-from leakgrid_workers.base.seeding import Stream
+from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.base.updates import NO_CHECKPOINTS, Checkpointing, Update
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.rows import Rows
-from leakgrid_workers.recipes.models import ModelConfig
-from leakgrid_workers.recipes.recipe import Recipe
-from leakgrid_workers.recipes.training import NO_NOISE, Release, TrainConfig
+from leakgrid_workers.settings.models import ModelConfig
+from leakgrid_workers.settings.recipe import Recipe
+from leakgrid_workers.settings.train import NO_NOISE, Release, TrainConfig
 from leakgrid_workers.signals import Scoring, Signals
 
 
@@ -20,6 +20,7 @@ from leakgrid_workers.signals import Scoring, Signals
 class Work:
     """What a family trains and scores: consecutive repeats of one recipe, each with its rows."""
 
+    family: "Family"
     recipe: Recipe
     first: int
     rows: list[Rows]

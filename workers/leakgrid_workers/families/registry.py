@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.families.black_box import EstimatorFamily, GivenFamily, GivenTorchFamily
-from leakgrid_workers.families.descending import NetworkFamily, OwnLoopFamily, SoftmaxFamily
+from leakgrid_workers.families.black_box.family import EstimatorFamily, GivenFamily, GivenTorchFamily
 from leakgrid_workers.families.family import Family
-from leakgrid_workers.families.linear import BinaryFamily, LeastSquaresFamily, LinearLossFamily
-from leakgrid_workers.recipes.methods import ClosedForm, make_method
-from leakgrid_workers.recipes.models import ModelConfig
-from leakgrid_workers.recipes.recipe import Recipe
-from leakgrid_workers.recipes.training import TrainConfig
+from leakgrid_workers.families.linear.family import BinaryFamily, LeastSquaresFamily, LinearLossFamily
+from leakgrid_workers.families.neural.family import NetworkFamily, OwnLoopFamily, SoftmaxFamily
+from leakgrid_workers.settings.methods import ClosedForm, make_method
+from leakgrid_workers.settings.models import ModelConfig
+from leakgrid_workers.settings.recipe import Recipe
+from leakgrid_workers.settings.train import TrainConfig
 
 # These names are part of stored keys, so none may change.
 FAMILIES: dict[str, Family] = {

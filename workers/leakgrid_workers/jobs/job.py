@@ -16,17 +16,17 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from leakgrid_workers.base.arrays import Array, pack, unpack
-from leakgrid_workers.base.seeding import Stream, generator
+from leakgrid_workers.base.seeds import Stream, generator
 from leakgrid_workers.base.updates import NO_CHECKPOINTS, Checkpointing, Update, finish
-from leakgrid_workers.calling import use_full_precision
 from leakgrid_workers.data.people import halved
-from leakgrid_workers.data.preprocessing import preprocess
 from leakgrid_workers.data.rows import GaussianSource, Source
+from leakgrid_workers.data.transforms import preprocess
 from leakgrid_workers.families.family import Family, Trained, Work
 from leakgrid_workers.families.registry import family_of
-from leakgrid_workers.jobs.planting import coins, curves_without, planted, set_apart
-from leakgrid_workers.recipes.recipe import Recipe
-from leakgrid_workers.recipes.training import NO_NOISE, Release
+from leakgrid_workers.jobs.canaries import coins, curves_without, planted, set_apart
+from leakgrid_workers.outputs import use_full_precision
+from leakgrid_workers.settings.recipe import Recipe
+from leakgrid_workers.settings.train import NO_NOISE, Release
 from leakgrid_workers.signals import Scoring, Signals
 
 
@@ -164,7 +164,7 @@ def work_of(job: Job, source: Source, device: str) -> tuple[Work, list[Array]]:
         recipe = recipe.model_copy(update={"n": rows[0].n})
     rows = [preprocess(recipe.data, each, source.reserved) for each in rows]
     device = device if job.family.USES_TORCH else "cpu"
-    return Work(recipe, job.first, rows, device, job.release, is_target=job.reference is None), orders
+    return Work(job.family, recipe, job.first, rows, device, job.release, is_target=job.reference is None), orders
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.recipes.models import BuiltIn, Mlp, ModelConfig, Resnet18, SmallCnn
+from leakgrid_workers.settings.models import BuiltIn, Mlp, ModelConfig, Resnet18, SmallCnn
 
 _Norm = Callable[[int], nn.Module]
 

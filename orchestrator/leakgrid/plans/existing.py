@@ -1,0 +1,126 @@
+"""The plan of an audit of a model that the user already has: one cell, whose only jobs are its references."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from leakgrid.plans.plan import Cell, Plan, Unit, digest
+from leakgrid.spec.audit import AuditConfig
+from leakgrid.spec.model import Resources, Spec, Variant
+from leakgrid.store.ledger import Kind, stem_of
+from leakgrid_workers.audit.cell import AUDIT_VERSION
+from leakgrid_workers.audit.one_model import attacks_for
+from leakgrid_workers.base.arrays import pack
+from leakgrid_workers.existing.references import GivenRows, assign_rows
+from leakgrid_workers.existing.scored import Scored
+from leakgrid_workers.jobs.job import Job
+from leakgrid_workers.settings.existing import GIVEN, GivenData, GivenModel
+from leakgrid_workers.settings.methods import make_method
+from leakgrid_workers.settings.recipe import TRAINING_VERSION, Recipe
+from leakgrid_workers.settings.train import NO_NOISE, TrainConfig
+from leakgrid_workers.signals import SIGNALS_VERSION, Scoring
+
+Blobs = dict[tuple[Kind, str], bytes]
+
+
+@dataclass(frozen=True)
+class References:
+    count: int = 0
+    recipe: str | None = None
+    """A hash of what makes them."""
+    cargo: bytes = b""
+    fingerprint: str = ""
+    """Of the rows."""
+    use_torch: bool = False
+
+
+@dataclass(frozen=True)
+class GivenCell(Cell):
+    signals_key: str = ""
+    """Of the model's own signals, which are stored before the sweep begins."""
+    names_key: str = ""
+    cautions: dict[str, str] = field(default_factory=dict)
+    """The flags that were raised as the model was scored, each with any particulars."""
+
+    @cached_property
+    def audit_key(self) -> str:
+        references = self.variant.audit.references
+        return digest(AUDIT_VERSION, self.signals_key, self.names_key, self.cautions, self.recipe_key, references)
+
+    @property
+    def stems(self) -> list[str]:
+        return [self.recipe_key, self.names_key, stem_of(self.signals_key)]
+
+    def units(self) -> list[Unit]:
+        keys = [f"{self.recipe_key}/reference{index}/0+1" for index in range(self.variant.audit.references)]
+        return [
+            Unit(Job(self.recipe, self.scoring, index), key, f"{key}/{self.scoring_key}", "the references")
+            for index, key in enumerate(keys)
+        ]
+
+
+def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan, Blobs]:
+    """Return the plan, and what must be in the ledger before it is run."""
+    n, total, classes = int(scored.member.sum()), len(scored.member), len(scored.names.classes or ())
+    people = np.arange(total) if scored.people is None else scored.people
+    trained_on = assign_rows(n, people, references.count) if references.count else np.empty((0, total), bool)
+    whose = "" if scored.people is None else f" of {len(scored.names.people or ()):,} people"
+    description = f"{n:,} training and {total - n:,} test rows{whose}"
+    source = GivenRows(scored.y, trained_on, description, references.fingerprint, scored.subgroups)
+
+    data = GivenData(classes=classes)
+    model = GivenModel(
+        description=scored.description,
+        recipe=references.recipe,
+        uses_torch=references.use_torch,
+        fil_kind=scored.fil.kind,
+    )
+    # Unchecked, since these references don't come in pairs.
+    audit = AuditConfig.model_construct(
+        references=references.count, attacks=attacks_for(classes, references.count), by=tuple(scored.subgroups)
+    )
+    variant = Variant(
+        axes={},
+        data=data,
+        model=model,
+        train=TrainConfig(),
+        audit=audit,
+        release=NO_NOISE,
+        repeats=1,
+        seed=0,
+        epsilon=(0,),
+    )
+    recipe = Recipe(
+        trainer=model.family(data),
+        data=data,
+        model=model,
+        method=make_method("standard"),
+        seed=0,
+        n=n,
+        epsilon=0,
+        threads=1,
+    )
+
+    signals, names = pack(scored.signals().flatten(), compress=False), scored.names.packed()
+    subgroups = [(column, each.names, _hash(each.codes.tobytes())) for column, each in scored.subgroups.items()]
+    cell = GivenCell(
+        {"n": n, "epsilon": 0.0, "method": GIVEN},
+        variant,
+        recipe,
+        Scoring(epsilon=0, kronecker=scored.fil.kronecker),
+        recipe_key=digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True)),
+        scoring_key=str(SIGNALS_VERSION),
+        signals_key=f"{_hash(signals)}/{GIVEN}",
+        names_key=digest(_hash(names), subgroups),
+        cautions=scored.cautions | ({scored.fil.flag: ""} if scored.fil.flag else {}),
+    )
+    spec = Spec(name=name, n=(n,), method=(GIVEN,), variants=(variant,), resources=Resources())
+    attachments = {references.recipe: references.cargo} if references.recipe else {}
+    blobs: Blobs = {("signals", cell.signals_key): signals, ("names", cell.names_key): names}
+    return Plan(spec, [cell], {data: source}, {}, attachments), blobs
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,185 @@
+"""`leakgrid.run`, in the user's process: records the sweep, supervises its two children, and writes the outputs."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from typing import Any
+
+from filelock import FileLock
+
+from leakgrid.cluster.addresses import ClusterWatch, driver_settings
+from leakgrid.cluster.precision import with_precision
+from leakgrid.engine.tally import Tally
+from leakgrid.plans import description
+from leakgrid.plans.description import begin
+from leakgrid.plans.plan import Plan, make_plan
+from leakgrid.plans.rehearsal import rehearsed
+from leakgrid.processes.children import Child, Ended, Notice
+from leakgrid.reports.outputs import write_outputs
+from leakgrid.reports.sweep import Sweep
+from leakgrid.results.defences import broken_promises
+from leakgrid.runs.progress import Display
+from leakgrid.store.files import explaining_full_disk
+from leakgrid.store.home import Home, PathLike
+from leakgrid.store.ledger import open_ledger
+from leakgrid.store.locks import holding
+from leakgrid.tracking import FAIL_FAST, RunPages
+from leakgrid_workers.base.errors import InputError, LeakgridError
+from leakgrid_workers.data.download import download
+
+
+@dataclass(frozen=True)
+class Finished:
+    sweep: Sweep
+    models_trained: int
+    failures: dict[str, str]
+    """The cause, by cell name."""
+    unpublished: str = ""
+    """What MLflow lacks and why, if it lacks anything."""
+    parent_run: RunPages | None = None
+
+
+def run(
+    spec: PathLike | Mapping[str, Any],
+    *,
+    home: PathLike | None = None,
+    data_dir: PathLike | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Run or resume a sweep, given as a file, a bundled spec's name or a mapping.
+
+    In a mapping, `data` may hold a DataFrame as `table`, or arrays as `x` and `y`, and `model.factory` a function.
+
+    A bad spec raises `InputError`. A failed cell doesn't raise: it has a `status` and an `error` in
+    `results()`. Ray and MLflow run in child processes, so the caller's own are left as they were.
+    """
+    place = Home.locate(home, data_dir)
+    cluster = driver_settings(place)
+    return run_plan(
+        prepare(spec, place, cluster, wants_search=False), place, Display(quiet=not progress), cluster
+    ).sweep
+
+
+def prepare(
+    spec: PathLike | Mapping[str, Any],
+    home: Home,
+    cluster: dict[str, str],
+    overrides: Sequence[str] = (),
+    *,
+    wants_search: bool,
+) -> Plan:
+    def planner() -> Plan:
+        plan = make_plan(spec, home, overrides)
+        if plan.spec.search and not wants_search:
+            raise InputError("This spec is a search. Use leakgrid search, or run all its grid with --set search=null.")
+        if wants_search and not plan.spec.search:
+            raise InputError("A search needs a floor. Add to the spec, say, search: {min_test_accuracy: 0.9}")
+        return plan
+
+    return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
+
+
+def with_data(planner: Callable[[], Plan], home: Home) -> Plan:
+    """Plan, downloading the data only once the spec is known to be good."""
+    plan = planner()
+    if not plan.absent:
+        return plan
+    if home.data_dir and not home.data_dir.is_dir():
+        raise InputError(f"The data directory {home.data_dir} does not exist.")
+    home.create()
+    with explaining_full_disk(home.path), FileLock(home.path / "locks" / "download"):
+        for config in {source.config.kind: source.config for source in plan.absent}.values():
+            download(config, home.data_folders)
+    return planner()
+
+
+def run_plan(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) -> Finished:
+    """`cluster` has the driver's settings, from `leakgrid.cluster.addresses`."""
+    sweep = Sweep(plan.spec.name, plan.sweep_id, home)
+    busy = f"{sweep.name} is already running in {home.path}, with this very spec."
+    with open_ledger(home, create=True) as ledger, holding(home, sweep.id, busy), ExitStack() as stack:
+        begin(ledger, plan)
+        tally = Tally(home, sweep.id, is_new_run=True)
+        stack.callback(tally.write, now=True)
+        stack.enter_context(display.showing(plan.spec.name, plan.cells_to_run))
+        for note in description.notes(plan):
+            display.show(Notice(note))
+
+        def start(role: str, target: str, settings: dict[str, str], **arguments: Any) -> Child:
+            log = home.path / "logs" / f"{sweep.folder.name}-{role}.log"
+            child = Child(target, {"home": home, **arguments}, log, settings)
+            stack.callback(child.end)
+            child.start()
+            children.append(child)
+            return child
+
+        children: list[Child] = []
+        unpublished: list[str] = []
+        try:
+            target = "leakgrid.tracking.publisher:publish"
+            publisher = start("mlflow", target, FAIL_FAST, sweep_id=sweep.id, uri=home.tracking_uri)
+            if ledger.count_cells(sweep.id)["finished"] < plan.cells_to_run:
+                function = "drive_search" if plan.spec.search else "drive_sweep"
+                driver = start("ray", f"leakgrid.cluster.drivers:{function}", cluster, plan=plan)
+                watch = ClusterWatch(home, cluster)
+                if error := _follow(driver, publisher, children, display, tally, unpublished, watch.check_services):
+                    raise watch.explain(error)
+            display.set_stage("writing the report")
+            tally.write(now=True)
+            write_outputs(ledger, sweep.id, sweep.folder)
+        except BaseException as error:
+            with contextlib.suppress(sqlite3.Error):  # the disk may be full, and the first error says more
+                ledger.end_sweep(sweep.id, "failed" if isinstance(error, Exception) else "interrupted")
+                if isinstance(error, InputError) and not ledger.count_cells(sweep.id)["finished"]:
+                    ledger.set_aside(sweep.id)  # a request that the cluster refused must not hide earlier results
+            display.set_stage("stopping")
+            for child in children:
+                child.ask_to_stop()
+            raise
+
+        failures = {cell.name: cell.error for cell in ledger.cells(sweep.id) if cell.error}
+        ledger.end_sweep(sweep.id, "failed" if failures else "finished")
+        display.set_stage("publishing")
+        if publisher in children:
+            _follow(publisher, publisher, children, display, tally, unpublished)
+        for text in broken_promises(sweep.defences()) if any(cell.recipe.privacy for cell in plan.cells) else ():
+            display.show(Notice(text, warning=True))
+        display.set_stage("done")
+    parent_run = RunPages(*display.parent_run) if display.parent_run else None
+    return Finished(sweep, display.models_trained, failures, "".join(unpublished), parent_run)
+
+
+def _follow(
+    awaited: Child,
+    publisher: Child,
+    children: list[Child],
+    display: Display,
+    tally: Tally,
+    unpublished: list[str],
+    check: Callable[[], None] = lambda: None,
+) -> LeakgridError | None:
+    """Show every child's events until `awaited` ends, and return its error. Ended children leave the list.
+
+    The publisher's error is added to `unpublished`.
+    """
+    while True:
+        ready = wait([child.connection for child in children], timeout=1)
+        check()
+        display.tick()
+        tally.write()
+        for child in [child for child in children if child.connection in ready]:
+            event = child.receive()
+            if not isinstance(event, Ended):
+                display.show(event)
+                tally.note(event)
+                continue
+            children.remove(child)
+            if event.error and child is publisher:
+                advice = "The results are safe in the ledger, and `leakgrid sync` publishes them."
+                unpublished.append(f"MLflow is not up to date: {event.error}\n{advice}")
+                display.show(Notice(unpublished[-1], warning=True))
+            if child is awaited:
+                return event.error

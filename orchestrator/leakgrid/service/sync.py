@@ -1,0 +1,33 @@
+"""`leakgrid sync`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from leakgrid.engine.tally import read_tally, store_name
+from leakgrid.processes.children import run_child
+from leakgrid.reports.sweep import find_sweep
+from leakgrid.store.home import Home
+from leakgrid.store.ledger import open_ledger
+from leakgrid.tracking import FAIL_FAST
+from leakgrid_workers.base.errors import InputError
+
+
+def sync(home: Home, name: str | None) -> Iterator[str]:
+    """Publish, with a line per sweep. Without a name, skip any that was published whole and may since be deleted."""
+    uri = home.tracking_uri
+    with open_ledger(home) as ledger:
+        sweeps = ledger.sweeps()[::-1]
+    if name:
+        name = find_sweep(name, home).name
+        sweeps = [sweep for sweep in sweeps if sweep.name == name]
+    elif not sweeps:
+        raise InputError(f"{home.path} has no sweeps. Run one, or set --home.")
+    elif not uri.startswith("sqlite:///") or Path(uri.removeprefix("sqlite:///")).exists():
+        sweeps = [sweep for sweep in sweeps if read_tally(home, sweep.id).get("whole_in") != store_name(uri)]
+    if not sweeps:
+        yield "MLflow is up to date."
+        return
+    home.create()
+    log = home.path / "logs" / "sync.log"
+    for notice in run_child("leakgrid.tracking.publisher:sync", log, FAIL_FAST, home=home, sweeps=sweeps, uri=uri):
+        yield notice.text

@@ -1,0 +1,218 @@
+"""`leakgrid run`, `leakgrid demo` and `leakgrid search`."""
+
+import json
+import os
+import re
+import sys
+import time
+from typing import Any
+
+import pandas as pd
+
+from leakgrid.cluster.addresses import driver_settings
+from leakgrid.plans.plan import Plan
+from leakgrid.plans.winner import floor_verdicts, winner_plan
+from leakgrid.reports.outputs import brief_of
+from leakgrid.results import defences
+from leakgrid.results.cells import ACCURACIES, frontier_table
+from leakgrid.results.subgroups import stand_out, worst_off
+from leakgrid.runs.coordinator import Finished, prepare, run_plan
+from leakgrid.runs.progress import Display
+from leakgrid.spec.model import Search
+from leakgrid.store.home import ADDRESS_VARIABLE, Home
+from leakgrid.store.ledger import open_ledger
+from leakgrid.store.locks import Services
+from leakgrid.terminal.hints import command, near, say_next
+from leakgrid.terminal.tables import (
+    number,
+    plain_rows,
+    print_cells,
+    print_notes,
+    print_rows,
+    with_interval,
+)
+from leakgrid.terminal.verdicts import print_answer, print_verdicts
+from leakgrid.tracking import UI_PORT
+from leakgrid_workers.audit.metrics import FLAGS, METRICS
+from leakgrid_workers.base.text import printable
+
+_ROWS_SHOWN = 60
+_FRONTIER_SHOWN = 30
+
+
+def run_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) -> int:
+    finished = run_timed(plan, home, display, cluster)
+    table, verdicts = finished.sweep.results(), finished.sweep.verdicts()
+    print_cells(table.head(_ROWS_SHOWN), warns_of_weak_attacks=verdicts.empty)
+    if len(table) > _ROWS_SHOWN:
+        print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', finished.sweep.name)}")
+    if len(stand_out(subgroups := finished.sweep.subgroups())):
+        print_notes([f"{worst_off(subgroups)} All of them: {command(home, 'subgroups', finished.sweep.name)}"])
+    return _end_with_verdicts([finished], verdicts, home)
+
+
+def run_demo(home: Home) -> int:
+    cluster = driver_settings(home)
+    gaussian, digits = (
+        run_timed(prepare(spec, home, cluster, wants_search=False), home, Display(), cluster)
+        for spec in ("demo-gaussian", "demo-digits")
+    )
+    table = gaussian.sweep.results()
+    print("\nHayes's Gaussian model at n = 5: the measured loss gap beside its analytic value")
+    print_cells(table[table["n"] == 5], warns_of_weak_attacks=False)
+    print(f"The other sizes: {command(home, 'results', gaussian.sweep.name)}")
+    print("\nA small network on handwritten digits")
+    print_cells(digits.sweep.results())
+    return _end_with_verdicts([gaussian, digits], digits.sweep.verdicts(), home)
+
+
+def run_timed(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) -> Finished:
+    started = time.monotonic()
+    if os.environ.get(ADDRESS_VARIABLE):
+        print(
+            f"This runs here, not at {ADDRESS_VARIABLE}. To read it: {command(home, 'results', plan.spec.name)}",
+            file=sys.stderr,
+        )
+    try:
+        finished = run_plan(plan, home, display, cluster)
+    except KeyboardInterrupt:
+        print("Stopped. Finished models are kept: run the same command again to resume.", file=sys.stderr)
+        raise
+    is_whole = not (finished.failures or plan.spec.search)
+    if plan.spec.looks:
+        plan = plan.with_repeats(dict(enumerate(finished.sweep.results()["repeats"].tolist())))
+    reused = f" and reused {sum(plan.models.values()) - finished.models_trained:,}" if is_whole else ""
+    seconds = time.monotonic() - started
+    print(f"{plan.spec.name}: trained {finished.models_trained:,} models{reused}, in {seconds:.0f} s.", file=sys.stderr)
+    return finished
+
+
+def _end_with_verdicts(runs: list[Finished], verdicts: pd.DataFrame, home: Home) -> int:
+    """Print the last run's verdicts, where the files are, and last of all the answer in words."""
+    sweep = runs[-1].sweep
+    if len(verdicts):
+        print()
+        print_verdicts(verdicts.head(_ROWS_SHOWN))
+    if len(verdicts) > _ROWS_SHOWN:
+        print(f"These are {_ROWS_SHOWN} of {len(verdicts):,}. All: {command(home, 'verdict', sweep.name)}")
+    status = conclude(runs, home)
+    print()
+    if verdicts.empty:
+        with open_ledger(home) as ledger:
+            answer = brief_of(ledger, sweep.id).answer
+    else:
+        print_answer(verdicts)
+        ranked = sweep.defences()
+        answer = [*defences.answer(ranked), *defences.broken_promises(ranked)]
+    for sentence in answer:
+        print_notes([printable(sentence)])
+    _say_next(runs[-1], home)
+    return status
+
+
+def _say_next(finished: Finished, home: Home) -> None:
+    is_served = home.has_tracking_server or Services.of(home)
+    say_next(command(home, "subgroups" if is_served else "ui", finished.sweep.name))
+
+
+def conclude(runs: list[Finished], home: Home) -> int:
+    print()
+    for finished in runs:
+        print(f"Report: {near(finished.sweep.folder / 'report.html')}")
+        print(f"Figures: {near(finished.sweep.folder / 'figures')}")
+    if missing := [finished.unpublished for finished in runs if finished.unpublished]:
+        print(missing[-1])
+    else:
+        _print_links(runs[-1], home)
+    failed = sum(len(finished.failures) for finished in runs)
+    if failed:
+        print(f"Failed cells: {failed}. Running the spec again retries only those.", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _print_links(finished: Finished, home: Home) -> None:
+    services = Services.of(home)
+    if services and "mlflow" in services.ports:
+        server, lead = services.url("mlflow"), "In MLflow:"
+    elif home.has_tracking_server:
+        server, lead = re.sub(r"//[^/]*@", "//", home.tracking_uri), "The runs are on your MLflow server."
+    else:
+        server, lead = f"http://127.0.0.1:{UI_PORT}", f"In MLflow, once {command(home, 'ui')} is running:"
+    print(lead)
+    if finished.parent_run and server.startswith("http"):
+        print(*finished.parent_run.links(server), sep="\n")
+
+
+def search_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str, str], as_json: bool = False) -> int:
+    search = plan.spec.search
+    assert search is not None
+    runs = [run_timed(plan, home, display, cluster)]
+    table, winner = _table(home, plan.sweep_id, search), None
+    if table["chosen"].any():
+        again = winner_plan(plan, table.index[0])
+        runs.append(run_timed(again, home, display, cluster))
+        runs[0].sweep.report()  # again, now that it can give the fresh numbers
+        (row,) = plain_rows(
+            _table(home, again.sweep_id, search).drop(columns=["meets_floors", "on_frontier", "chosen"])
+        )
+        if row["status"] == "finished":
+            floors = floor_verdicts(row, search)
+            winner = {"sweep": again.spec.name, "seed": again.spec.variants[0].seed, **row, "floors": floors}
+
+    if as_json:
+        print(json.dumps({"name": plan.spec.name, "trials": plain_rows(table), "winner": winner}, indent=2))
+    else:
+        if winner:
+            _print_winner(plan, winner, search)
+        _print_frontier(plan, table, search)
+        conclude(runs, home)
+    if not table["chosen"].any():
+        hint = "Lower them, widen the grid, or raise search.trials."
+        if table["leakage"].isna().all():
+            hint = f"No cell has a value of {search.minimise}. A rate needs 1/FPR non-members."
+        print(f"None of the {len(table):,} cells that were tried meets the floors. {hint}", file=sys.stderr)
+    if not as_json:
+        _say_next(runs[-1], home)
+    is_sound = winner and "missed" not in winner["floors"].values() and not any(run.failures for run in runs)
+    return 0 if is_sound else 1
+
+
+def _table(home: Home, sweep_id: str, search: Search) -> pd.DataFrame:
+    with open_ledger(home) as ledger:
+        return frontier_table(list(ledger.cells(sweep_id)), search)
+
+
+def _shown(row: dict[Any, Any], plan: Plan, search: Search) -> dict[str, str]:
+    return {
+        **{
+            "ε" if axis == "epsilon" else axis.replace(".", ".\n"): number(row[axis], ".4g")
+            for axis in plan.cells[0].axes
+        },
+        search.minimise.replace("_", " "): with_interval(row, "leakage", 3),
+        **{metric.replace("_", " "): with_interval(row, metric, 3) for metric in ACCURACIES},
+    }
+
+
+def _print_frontier(plan: Plan, table: pd.DataFrame, search: Search) -> None:
+    rows = table[table["on_frontier"]].head(_FRONTIER_SHOWN).sort_values("leakage").to_dict("records")
+    if not rows:
+        return
+    print(f"\nThe frontier, of {len(table):,} cells tried from {len(plan.cells):,}")
+    marks = ["chosen" if row["chosen"] else "" if row["meets_floors"] else "under a floor" for row in rows]
+    print_rows([{"": mark} | _shown(row, plan, search) for row, mark in zip(rows, marks, strict=True)])
+    radius = rows[0]["eval_epsilon"]
+    print_notes([f"These were picked for their numbers, which flatter them. Robust accuracy is at ε = {radius:.4g}."])
+
+
+def _print_winner(plan: Plan, winner: dict[str, Any], search: Search) -> None:
+    fresh = f"{winner['repeats']:,} fresh repeats"
+    print_notes([f"The chosen cell on {fresh}, as the sweep {winner['sweep']!r}. Quote these."])
+    print_rows([_shown(winner, plan, search)])
+    notes = [f"± spans the 95% interval. The leakage is {METRICS[winner['metric']].label}."]
+    notes += [
+        f"The floor of {search.floors[metric]:g} on {METRICS[metric].label}: {verdict}."
+        for metric, verdict in winner["floors"].items()
+    ]
+    notes += [f"{flag}: {FLAGS[flag]}" for flag in (winner["flags"] or "").split()]
+    for note in notes:
+        print_notes([note])

@@ -1,0 +1,116 @@
+"""The FIL of a model that the user already has: exact for scikit-learn's linear models, and a proxy for a network."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.base.errors import NumericalError
+from leakgrid_workers.existing.scored import Fil
+from leakgrid_workers.fisher.exact import jacobians_of
+from leakgrid_workers.fisher.proxy import proxy_eta
+from leakgrid_workers.fisher.softmax import MAX_HESSIAN_SIDE, is_tractable
+from leakgrid_workers.outputs import as_numpy, evaluable, is_module, logits_in, run_module
+from leakgrid_workers.solvers.convex import Model, Problem
+
+_HEAD_L2 = 1e-3
+_MOST_VALUES = 100_000_000
+_MOST_WORK = 3e10
+"""Rows × features³, which the full Hessian of a softmax layer costs. This much takes about half a minute."""
+_LARGEST_GRADIENT = 0.01
+"""As a correlation between a column and the residuals."""
+
+
+def fil_of(model: Any, x: Any, y: Array, classes: int) -> Fil:
+    """`x` and `y` are the training rows, with each class as its position."""
+    try:
+        if is_module(model):
+            return _of_network(model, x, y, classes)
+        return _of_estimator(model, x, y, classes) if hasattr(model, "get_params") else Fil("no_fil_predictions_only")
+    except NumericalError:
+        return Fil("no_fil_undefined")
+
+
+def _of_network(module: Any, x: Any, y: Array, classes: int) -> Fil:
+    import torch
+
+    module, calls, features = evaluable(module), list[tuple[Any, Any]](), []
+    for layer in module.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.register_forward_hook(lambda _, inputs, output: calls.append((inputs[0], output)))
+    for output in run_module(module, x):
+        if not calls or not _are_alike(as_numpy(calls[-1][1]), as_numpy(logits_in(output))):
+            return Fil("no_fil_no_head")
+        if (width := calls[-1][0].shape[1]) > MAX_HESSIAN_SIDE or len(y) * width > _MOST_VALUES:
+            return Fil("no_fil_too_large")
+        features.append(as_numpy(calls[-1][0]))
+        calls.clear()
+    kronecker = bool(classes) and not _has_room(len(y), width, classes)
+    return Fil(None, proxy_eta(np.concatenate(features), y, classes, _HEAD_L2, kronecker), "proxy", kronecker)
+
+
+def _are_alike(last_layer: Array, outputs: Array) -> bool:
+    """Whether the outputs are the layer's, or their probabilities, or the logarithms of those."""
+    if last_layer.ndim != 2 or last_layer.size != outputs.size:
+        return False
+    shares = softmax(last_layer, axis=1) if last_layer.shape[1] > 1 else expit(last_layer)
+    outputs = outputs.reshape(last_layer.shape)
+    pairs = (last_layer, outputs), (shares, outputs), (shares, np.exp(outputs.clip(max=1)))
+    return any(np.allclose(expected, found, atol=1e-4) for expected, found in pairs)
+
+
+def _has_room(n: int, features: int, classes: int) -> bool:
+    return is_tractable(n, features, classes) and n * min(features, n) ** 3 <= _MOST_WORK
+
+
+def _of_estimator(model: Any, x: Any, y: Array, classes: int) -> Fil:
+    from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+    from sklearn.pipeline import Pipeline
+
+    is_pipeline = type(model) is Pipeline
+    last = model[-1] if is_pipeline else model
+    if type(last) not in (LogisticRegression, Ridge, LinearRegression):
+        return Fil("no_fil_for_model")
+    settings, features = last.get_params(), last.coef_.shape[-1]
+    is_sparse = settings.get("penalty") in ("l1", "elasticnet") or settings.get("l1_ratio") or settings.get("positive")
+    if is_sparse or settings.get("class_weight"):
+        return Fil("no_fil_not_minimiser")
+    too_wide = (max(classes, 2) - 1) * (features + 1) > MAX_HESSIAN_SIDE or len(y) * features > _MOST_VALUES
+    if too_wide or (classes > 2 and len(y) * features**3 > _MOST_WORK):
+        return Fil("no_fil_too_large")
+
+    is_prepared = is_pipeline and len(model) > 1
+    problem, w = _problem(last, as_numpy(model[:-1].transform(x) if is_prepared else x).astype(np.float64), y, classes)
+    if not _is_minimiser(problem, w):
+        return Fil("no_fil_not_minimiser")
+    eta = jacobians_of(problem, w).eta(problem.features)
+    return Fil("fitted_on_members" if is_prepared else None, eta, "exact")
+
+
+def _problem(model: Any, x: Array, y: Array, classes: int) -> tuple[Problem, Array]:
+    """Return the objective that the estimator minimised, and its weights."""
+    settings = model.get_params()
+    kind: Model = "least_squares" if not classes else "logistic" if classes == 2 else "softmax"
+    strength = 1 / settings["C"] if classes and settings.get("penalty", "l2") else settings.get("alpha", 0.0)
+    labels = y if kind == "softmax" else y.astype(np.float64)
+    problem = Problem.of(
+        kind, x, labels, np.asarray(strength).item() / len(y), intercept=model.fit_intercept, classes=classes
+    )
+    w = np.column_stack(
+        [np.atleast_2d(model.coef_), *([np.atleast_1d(model.intercept_)] if model.fit_intercept else [])]
+    )
+    is_free = model.fit_intercept and settings.get("solver") != "liblinear"
+    return replace(problem, free_intercept=is_free), (w if kind == "softmax" else w[0]).astype(np.float64)
+
+
+def _is_minimiser(problem: Problem, w: Array) -> bool:
+    scores = problem.x @ np.atleast_2d(w).T
+    if problem.model == "softmax":
+        residuals = softmax(scores, axis=1) - np.eye(problem.classes)[problem.y]
+    else:
+        residuals = (expit(scores) if problem.model == "logistic" else scores) - problem.y[:, None]
+    gradient = residuals.T @ problem.x / len(scores) + problem.penalties * w
+    scales = np.sqrt(np.square(residuals).mean() * np.square(problem.x).mean(axis=0))
+    return bool((np.abs(gradient) <= _LARGEST_GRADIENT * scales + 2e-4).all())  # scikit-learn stops at 1e-4

@@ -1,0 +1,92 @@
+"""Checking that the test rows can stand for non-members: that they are like the training rows, and not among them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from leakgrid_workers.audit.intervals import share_interval
+from leakgrid_workers.audit.metrics import DUPLICATED_FROM, SURE_AT
+from leakgrid_workers.audit.over_rows import Sides
+from leakgrid_workers.audit.ranks import Standing
+from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.existing.rows import take
+
+_ROWS_A_SIDE = 4_000
+_MOST_COLUMNS = 256
+_LEAST_AUC = 0.53
+
+
+def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
+    """Flag the test rows if a small forest can tell them from the training rows, among people that it has not seen."""
+    from sklearn.ensemble import RandomForestClassifier  # slow to import
+
+    rng = np.random.default_rng(0)
+    chosen = np.concatenate([rng.permutation(np.flatnonzero(side))[:_ROWS_A_SIDE] for side in sides.both])
+    x, names = _as_numbers(take(table, chosen), rng)
+    x, sample = np.column_stack([x, y[chosen]]), sides.of_rows(chosen)
+    is_fitted = rng.random(len(chosen)) < 0.5
+    is_fitted = is_fitted if sample.people is None else is_fitted[sample.people]
+    if not all((side & part).any() for side in sample.both for part in (is_fitted, ~is_fitted)):
+        return {}
+    forest = RandomForestClassifier(
+        40, min_samples_leaf=5, max_features=0.3 if x.shape[1] < 50 else "sqrt", random_state=0
+    )
+    forest.fit(x[is_fitted], sample.member[is_fitted])
+    held_out = sample.of_rows(~is_fitted)
+    found, trials = held_out.auc(Standing.of(forest.predict_proba(x[~is_fitted])[:, 1], held_out.member))
+    if found.mean < _LEAST_AUC or (share_interval(found, trials, 2 * SURE_AT) or (0, 1))[0] <= 0.5:
+        return {}
+    most = [*names, "the label"][forest.feature_importances_.argmax()]
+    return {"test_rows_differ": f"A small forest tells the two apart with an AUC of {found.mean:.2f}, most by {most}."}
+
+
+def _as_numbers(table: Any, rng: np.random.Generator) -> tuple[Array, list[str]]:
+    """Return a matrix, and what each column of it is. Many columns are mixed at random into fewer."""
+    if isinstance(table, pd.DataFrame):
+        names = [f"the column {name!r}" for name in table.columns]
+        table = np.array([_column_as_numbers(column) for _, column in table.items()]).reshape(-1, len(table)).T
+    else:
+        names = [f"column {position}" for position in range(min(table.shape[1], _MOST_COLUMNS))]
+    if table.shape[1] > _MOST_COLUMNS:
+        places = np.arange(table.shape[1]), rng.integers(_MOST_COLUMNS, size=table.shape[1])
+        mixing = sparse.csr_array((rng.standard_normal(table.shape[1]), places), (table.shape[1], _MOST_COLUMNS))
+        table, names = table @ mixing, ["their many columns together"] * _MOST_COLUMNS
+    dense = table.toarray() if sparse.issparse(table) else table
+    return dense.astype(np.float64).clip(-1e30, 1e30), names
+
+
+def _column_as_numbers(column: "pd.Series[Any]") -> Array:
+    if column.dtype.kind in "fiub":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if column.dtype.kind in "mM":
+        return column.rank().to_numpy()
+    # Codes in the order of appearance would give the side away.
+    return (pd.util.hash_pandas_object(column.astype(str), index=False).to_numpy() % 2**20).astype(np.float64)
+
+
+def copies(table: Any, y: Array, member: Array) -> dict[str, str]:
+    if isinstance(table, pd.DataFrame):
+        texts = {name: str for name, kind in table.dtypes.items() if kind == np.dtype(object)}
+        hashes = pd.util.hash_pandas_object(table.astype(texts), index=False).to_numpy()
+    elif sparse.issparse(table):
+        table = table.sorted_indices()
+        parts = (np.split(each, table.indptr[1:-1]) for each in (table.indices, table.data))
+        hashes = np.array([hash(columns.tobytes() + values.tobytes()) for columns, values in zip(*parts, strict=True)])
+    else:
+        hashes = np.array([hash(row.tobytes()) for row in table])
+    hashes = hashes.astype(np.uint64) ^ pd.util.hash_array(y)
+    count, total = np.isin(hashes[~member], hashes[member]).sum(), (~member).sum()
+    found = {"rows_in_both": f"Test rows that are also training rows: {count:,} of {total:,}."} if count else {}
+    # Where rows can take only a few values, copies are what the population is like.
+    are_varied = len(np.unique(hashes[member])) > member.sum() / 2
+    return found | ({"duplicated_rows": ""} if are_varied and count >= DUPLICATED_FROM * total else {})
+
+
+def shared_people(sides: Sides) -> dict[str, str]:
+    if sides.people is None:
+        return {}
+    if not len(both := np.intersect1d(sides.people[sides.member], sides.people[~sides.member])):
+        return {}
+    return {"people_in_both": f"People with rows on both sides: {len(both):,} of {sides.people.max() + 1:,}."}

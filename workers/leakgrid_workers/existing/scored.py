@@ -1,0 +1,119 @@
+"""What an audit of an existing model starts from, however the model was handed over."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from leakgrid_workers.audit.intervals import auc_trials
+from leakgrid_workers.audit.measures import auc
+from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.data.own.names import Names
+from leakgrid_workers.data.subgroups import Subgroups
+from leakgrid_workers.outputs import Outputs
+from leakgrid_workers.signals import ROUNDED_AWAY, Signals, odds
+
+MAX_ROWS = 5_000_000
+MAX_OUTPUTS = 100_000_000
+_ROWS_RANKED = 50_000
+_MOST_CLASSES_MATCHED = 1000
+_SATURATED_FROM = 0.1
+
+
+@dataclass(frozen=True)
+class Fil:
+    """Each member's η and what kind it is, or else the flag that says why there is none."""
+
+    flag: str | None
+    eta: Array | None = None
+    kind: str | None = None
+    kronecker: bool | None = None
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Every array has a value for each row, and a row's position is its id."""
+
+    description: str
+    outputs: Outputs
+    y: Array
+    """The position of each row's class, or its number."""
+    member: Array
+    names: Names
+    people: Array | None
+    subgroups: dict[str, Subgroups]
+    fil: Fil
+    cautions: dict[str, str] = field(default_factory=dict)
+    """Flags about the rows, each with a sentence that gives its particulars."""
+
+    def signals(self) -> Signals:
+        order, n = np.argsort(~self.member, kind="stable"), int(self.member.sum())
+        rows = {"example_id": np.arange(len(order)), "label": self.y, **self.outputs.predictions(self.y)}
+        answers = rows["logits"].argmax(axis=1) if self.names.classes else rows.pop("logits")
+        rows |= {} if self.people is None else {"person": self.people}
+        fil = {} if self.fil.eta is None else dict.fromkeys(("fil", "fil_features"), self.fil.eta[None])
+        models = {"collapsed_share": np.array([float(not np.ptp(answers) and np.ptp(self.y) > 0)])}
+        return Signals.split(n, {name: values[order][None] for name, values in rows.items()}, fil, {}, models)
+
+
+def check_size(members: int, others: int, outputs: int = 1) -> None:
+    if min(members, others) < 2:
+        raise InputError(
+            f"An audit needs at least two training rows and two test rows, and there are {members:,} and {others:,}."
+        )
+    if members + others > MAX_ROWS or (members + others) * outputs > MAX_OUTPUTS:
+        raise InputError(
+            f"An audit takes at most {MAX_ROWS:,} rows and {MAX_OUTPUTS:,} predicted values, and there are "
+            f"{members + others:,} rows. Without references, a random sample of each side will do."
+        )
+
+
+def classes_by_position(labels: list[Any], count: int) -> list[Any] | None:
+    """Return the classes of so many unnamed outputs, given the distinct training labels in order, if that is clear."""
+    if set(labels) <= set(range(count)) and not any(isinstance(label, bool) for label in labels):
+        return list(range(count))
+    return labels if len(labels) == count else None
+
+
+def check_class_order(outputs: Outputs, y: Array, member: Array, remedy: str) -> None:
+    """Refuse outputs whose columns are plainly in another order than the classes, since every loss would be wrong."""
+    values, y, count = outputs.values[member], y[member], outputs.values.shape[1]
+    answers = values.argmax(axis=1)
+    by_chance = np.bincount(answers, minlength=count) @ np.bincount(y, minlength=count) / len(y) ** 2
+    right, found = (answers == y).mean(), ""
+    if right < by_chance - max(0.1 * by_chance, 5 * np.sqrt(by_chance * (1 - by_chance) / len(y))):
+        found = f"The model is right on {right:.0%} of its training rows, and guessing would get {by_chance:.0%}."
+    elif count == 2 and 0 < y.sum() < len(y):
+        # With a rare class a model can give one answer to every row, and then only its ranking shows the order.
+        sides = [(values[:, 1] - values[:, 0])[y == label][:_ROWS_RANKED] for label in (1, 0)]
+        ranking = float(auc(*sides))
+        if ranking < 0.5 - max(0.05, 5 * 0.5 / np.sqrt(auc_trials(*map(len, sides)))):
+            found = f"The model ranks its training rows' classes backwards, with an AUC of {ranking:.2f}."
+    elif 2 < count <= _MOST_CLASSES_MATCHED and _fits_another_order(answers, y, count):
+        found = "The model would be right on far more of its training rows if some of its classes were swapped."
+    if found:
+        raise InputError(f"{found} Its outputs are probably in another order than the classes. {remedy}")
+
+
+def _fits_another_order(answers: Array, y: Array, count: int) -> bool:
+    """The order is chosen on half of the rows and judged on the rest, by recall, so that rare classes count too."""
+    halves = [np.bincount(y[half::2] * count + answers[half::2], minlength=count**2) for half in (0, 1)]
+    chosen_on, judged_on = (each.reshape(count, count) for each in halves)
+    classes, columns = linear_sum_assignment(chosen_on / chosen_on.sum(axis=1, keepdims=True).clip(1), maximize=True)
+    sizes = judged_on.sum(axis=1)
+    moved = classes[(classes != columns) & (sizes > 0)]
+    gain = ((judged_on[moved, columns[moved]] - judged_on[moved, moved]) / sizes[moved]).sum()
+    return bool(gain > 4 * np.sqrt((1 / sizes[moved]).sum()))  # the root bounds the gain's standard error
+
+
+def saturation(outputs: Outputs, y: Array) -> dict[str, str]:
+    """Return a flag if many probabilities were rounded to 0 or 1. A tree's true zeros have no tiny neighbours."""
+    if outputs.kind != "probabilities":
+        return {}
+    doubts = np.minimum(*odds(outputs.values, y))
+    share = (doubts == 0).mean()
+    if share < _SATURATED_FROM or doubts.min(initial=1, where=doubts > 0) >= ROUNDED_AWAY / 2:
+        return {}
+    return {"saturated_outputs": f"That is so for {share:.0%} of the rows."}

@@ -1,0 +1,67 @@
+"""A scikit-learn estimator, or whatever a user's `fit(x, y)` returns.
+
+Its outputs for all its rows stand in for weights, so an audit never unpickles a model.
+"""
+
+import contextlib
+import pickle
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import sklearn.ensemble  # noqa: F401  # loads OpenMP now, so that its threads are limited too
+
+from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.seeds import Stream
+from leakgrid_workers.families.common import predicted_signals
+from leakgrid_workers.families.family import Trained, Work
+from leakgrid_workers.outputs import Outputs, fitted, predict
+from leakgrid_workers.settings.estimators import Estimator
+from leakgrid_workers.settings.own_models import OwnEstimator
+from leakgrid_workers.signals import Scoring, Signals
+
+
+def train(work: Work) -> Trained:
+    (rows,), data = work.rows, work.recipe.data
+    seed = int(work.recipe.generator(Stream.INITIAL_WEIGHTS, work.first).integers(2**31))
+    with _imported(work):
+        model = fitted(_recipe(work), _inputs(work)[: rows.n], rows.y[: rows.n].copy(), seed)
+        outputs = predict(model, _inputs(work), np.arange(data.num_classes) if data.labels else None)
+        weights: Arrays = {outputs.kind: outputs.values}
+        with contextlib.suppress(pickle.PicklingError, TypeError):  # only `rebuild` needs it
+            weights |= {"pickle": np.frombuffer(cloudpickle.dumps(model), np.uint8)} if work.is_target else {}
+    return Trained(weights)
+
+
+def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
+    kind: Any = next(name for name in weights if name != "pickle")
+    return predicted_signals(work.rows[0], Outputs(kind, weights[kind]).predictions(work.rows[0].y))
+
+
+def rebuild(work: Work, weights: Arrays) -> Any:
+    if "pickle" not in weights:
+        raise InputError("What model.fit returned can't be pickled, so only its predictions were kept.")
+    with _imported(work):
+        return pickle.loads(weights["pickle"].tobytes())
+
+
+def _inputs(work: Work) -> Array:
+    """A new copy, since a model may change its input. Estimators take an image as a row."""
+    flat = work.rows[0].flat()
+    return flat if isinstance(work.recipe.model, Estimator) else flat.reshape(work.rows[0].stored.shape)
+
+
+def _recipe(work: Work) -> Any:
+    config = work.recipe.model
+    if isinstance(config, OwnEstimator) and config.code:
+        return config.code.factory()
+    assert isinstance(config, Estimator)
+    model = config.build()
+    return model.set_params(n_jobs=work.recipe.threads) if model.get_params().get("n_jobs") else model
+
+
+def _imported(work: Work) -> AbstractContextManager[None]:
+    config = work.recipe.model
+    return config.code.imported() if isinstance(config, OwnEstimator) and config.code else contextlib.nullcontext()

@@ -1,0 +1,120 @@
+"""Neural networks."""
+
+from collections.abc import Generator
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import nn
+
+from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.base.seeds import Stream
+from leakgrid_workers.base.updates import Update
+from leakgrid_workers.descent.loop import fit
+from leakgrid_workers.descent.resident import Resident, target_scale
+from leakgrid_workers.families.common import Extras, accounted_fil, output_signals, split_off_account
+from leakgrid_workers.families.family import Trained, Work
+from leakgrid_workers.families.neural.robustness import attack, resident
+from leakgrid_workers.fisher.proxy import proxy_eta
+from leakgrid_workers.networks.built_in import Classifier, Rescale, build
+from leakgrid_workers.networks.own.modules import Wrapped, network, train_by_loop
+from leakgrid_workers.networks.runtime import placed, seeded
+from leakgrid_workers.networks.state import check_reloaded, load_state, outputs_twice, stored_state, unsaved_buffers
+from leakgrid_workers.outputs import in_full_precision, use_full_precision
+from leakgrid_workers.settings.own_models import Backbone, OwnNetwork
+from leakgrid_workers.signals import Scoring, Signals
+from leakgrid_workers.solvers.placement import on_device
+
+_CHECKED_ROWS = 500
+
+
+def train(work: Work) -> Generator[Update, None, Trained]:
+    """Train the model, and check that what is stored of it gives its outputs. Scoring has only what is stored."""
+    data = resident(work)
+
+    def outputs_of(model: Classifier | Wrapped) -> Array:
+        return outputs_twice(lambda: data.map(model, lambda x, y: model(x), slice(_CHECKED_ROWS)), work.device)
+
+    with _imported(work), seeded_for(work, Stream.INSIDE_THE_MODEL):
+        model = initial_model(work)
+        before_training = unsaved_buffers(model)
+        curves, account = split_off_account((yield from _fit(model, data, work)))
+        weights, expected = stored_state(model, before_training), outputs_of(model)
+    with _imported(work):
+        load_state(reloaded := initial_model(work), weights)
+        check_reloaded(expected, outputs_of(reloaded))
+    return Trained(weights | account, curves)
+
+
+def _fit(model: Classifier | Wrapped, data: Resident, work: Work) -> Generator[Update, None, Arrays]:
+    config = work.recipe.model
+    if work.recipe.descent:
+        return (yield from fit(model, data, work.recipe, work.first, work.checkpointing))
+    assert isinstance(config, OwnNetwork)
+    assert isinstance(model, Wrapped)
+    assert config.code is not None
+    train_by_loop(model, config.code, data.inputs(data.stored[: data.n]).contiguous(), data.y[: data.n].clone())
+    use_full_precision()
+    return {}
+
+
+def rebuild(work: Work, weights: Arrays) -> nn.Module:
+    with _imported(work), in_full_precision():  # this runs in the user's process
+        load_state(model := initial_model(work), split_off_account(weights)[0])
+    is_as_written = isinstance(model, Wrapped) and isinstance(model.prepare, nn.Identity) and work.recipe.data.labels
+    return (model.get_submodule("inner") if is_as_written else model).eval()
+
+
+def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
+    weights, account = split_off_account(weights)
+    with _imported(work), seeded_for(work, Stream.INSIDE_THE_MODEL):
+        model, data = initial_model(work), resident(work)
+        # BatchNorm's statistics get no noise, which could make a variance negative.
+        noisy = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, work.release.noise_std)
+        # By parameter, since loading a state would put the clean weights back through any second name of a shared one.
+        load_state(model, weights)
+        for name, parameter in model.named_parameters():
+            parameter.data.copy_(torch.tensor(noisy[name]).reshape(parameter.shape))
+        logits = data.logits(model)
+        if scoring is None:
+            return output_signals(work.rows[0], logits)
+        (attacked,) = attack(model, [data], [work], [logits], scoring)
+        load_state(model, weights)  # FIL is of the weights before the noise
+        fil = head_fil(model, data, work, scoring), accounted_fil(work.recipe.data, work.rows[0], account)
+        return output_signals(work.rows[0], logits, attacked, *fil)
+
+
+def head_fil(model: Classifier | Wrapped, data: Resident, work: Work, scoring: Scoring) -> Extras:
+    """Find the proxy FIL of the model's members, if it has any, from the inputs of its last layer."""
+    (rows,), recipe, sigma = work.rows, work.recipe, work.release.noise_std
+    found = Extras(diagnostics={"noise_std": sigma} if sigma else {})
+    if scoring.head_l2 and not work.family.fil_obstacle(recipe, scoring):
+        features = on_device(data.map(model, lambda x, y: model.features(x), slice(recipe.n)), work.device)
+        eta = proxy_eta(features, rows.y[: recipe.n], recipe.data.num_classes, scoring.head_l2, bool(scoring.kronecker))
+        eta = eta / (sigma or 1)
+        found.members.update(fil=eta, fil_features=eta)
+    return found
+
+
+def initial_model(work: Work) -> Classifier | Wrapped:
+    """Initialised on the host, so that every device and every method starts from the same weights."""
+    config, data = work.recipe.model, work.recipe.data
+    with seeded_for(work, Stream.INITIAL_WEIGHTS):
+        if isinstance(config, OwnNetwork):
+            assert not isinstance(config.settings, Backbone)
+            trial = config.trial(data)
+            model: Classifier | Wrapped = network(config.settings, config.code, trial.shapes, trial.head)
+        else:
+            model = build(config, data, bool(work.recipe.privacy)).to(memory_format=torch.channels_last)
+    if not data.labels and work.recipe.descent:  # a user's own loop sees to the target's unit itself
+        model.finish = Rescale(*target_scale(work.rows[0]))
+    use_full_precision()  # a user's code may have asked for less
+    return placed(model, work.device)
+
+
+def seeded_for(work: Work, stream: Stream) -> AbstractContextManager[None]:
+    return seeded(int(work.recipe.generator(stream, work.first).integers(2**63)), work.device)
+
+
+def _imported(work: Work) -> AbstractContextManager[None]:
+    model = work.recipe.model
+    return model.code.imported() if isinstance(model, OwnNetwork) and model.code else nullcontext()
