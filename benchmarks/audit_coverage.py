@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid_workers.audit.one_model import attacks_for, audit_one_model
+from leakgrid_workers.audit.attacks import attacks_for
+from leakgrid_workers.audit.one_model import audit_one_model
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.existing.references import assign_rows

@@ -5,17 +5,19 @@ AUC of every attack is 0.5, and a verdict of "more" or "less" is wrong.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from leakgrid.results.verdicts import judge_all
 from leakgrid.spec.model import Question
-from leakgrid.store.ledger import LOOKS, CellRecord, Ledger
+from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import AuditRecord, CellRecord
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.cell import audit
+from leakgrid_workers.audit.result import Details
 from leakgrid_workers.audit.verdicts import LESS, MORE, looks_until
-from leakgrid_workers.base.arrays import Array, pack
+from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.signals import Signals
 
 N = 25
@@ -56,33 +58,36 @@ class MadeUpSweep:
     seed: int
     references: int
     looks: tuple[int, ...]
-    audits: dict[str, dict[str, Any]] = field(default_factory=dict)
-    details: dict[str, bytes] = field(default_factory=dict)
+    audits: dict[str, AuditRecord] = field(default_factory=dict)
+    found: dict[str | None, Details] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         rng = np.random.default_rng([self.seed, self.references])
         self.models = dict(zip(METHODS, made_up_repeats(rng, N, self.references, self.looks[-1], 2), strict=True))
         self.attacks = [name for name in _ATTACKS if ATTACKS[name].references <= self.references]
 
-    def audit(self, key: str) -> dict[str, Any]:
+    def audit(self, key: str) -> AuditRecord:
         if key not in self.audits:
             method, repeats = key.split()
             targets, *references = (each.take(slice(int(repeats))) for each in self.models[method])
             found = audit(targets, int(repeats), self.attacks, references=references)
-            self.details[key] = pack(found.details.flatten(), compress=False)
-            self.audits[key] = vars(found) | {"details": key}
+            self.found[key] = found.details
+            kept = {name: getattr(found, name) for name in ("metrics", "flags", "leakage_attacks")}
+            self.audits[key] = AuditRecord(**kept, details=key)
         return self.audits[key]
 
-    def load(self, kind: str, key: str) -> bytes:
-        return self.details[key]
+    def details(self, audit: AuditRecord) -> Details:
+        return self.found[audit.details]
 
     def verdict(self, margin: float) -> str:
         cells = []
         for position, method in enumerate(METHODS):
             axes = {"n": N, "epsilon": 0.1 * position, "method": method}
             settings = {"audit.attacks": self.attacks, "audit.references": self.references, "model.kind": "mlp"}
-            settings[LOOKS] = [(repeats, f"{method} {repeats}") for repeats in self.looks]
-            cells.append(CellRecord(position, method, axes, settings, {"eval_epsilon": 0.1}, None, None, None))
+            looks = [(repeats, f"{method} {repeats}") for repeats in self.looks]
+            cells.append(
+                CellRecord(position, method, axes, settings, {"eval_epsilon": 0.1}, None, None, None, looks=looks)
+            )
         (judged,) = judge_all(cast(Ledger, self), cells, Question(margin=margin))
         return judged.findings["verdict"]
 
@@ -92,7 +97,7 @@ def simulate(sweeps: int, references: int, max_repeats: int = 48) -> dict[str, f
     metrics, wrong = [], []
     for seed in range(sweeps):
         sweep = MadeUpSweep(seed, references, looks_until(max_repeats))
-        metrics += [sweep.audit(f"{method} {repeats}")["metrics"] for method in METHODS for repeats in (6, 12)]
+        metrics += [sweep.audit(f"{method} {repeats}").metrics for method in METHODS for repeats in (6, 12)]
         # With no margin nothing is "about the same", so every look is taken. That is the worst case.
         wrong.append([sweep.verdict(margin) in (MORE, LESS) for margin in (0.02, 0)])
     covers = np.array([each["leakage_auc_low"] <= 0.5 <= each["leakage_auc_high"] for each in metrics])

@@ -20,7 +20,7 @@ from leakgrid.engine.runner import LocalRunner
 from leakgrid.processes import children
 from leakgrid.runs import coordinator
 from leakgrid.spec import inputs
-from leakgrid.store.ledger import open_ledger
+from leakgrid.store.database import open_ledger
 
 START_FOR_REAL = inputs._start
 _SERVER = multiprocessing.get_context("forkserver")

@@ -21,13 +21,17 @@ import psutil
 import forks
 from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import LocalRunner, Result, Supplies, run_jobs
+from leakgrid.findings.gate import checks
+from leakgrid.findings.judge import judge
 from leakgrid.plans.description import begin
 from leakgrid.plans.plan import make_plan
+from leakgrid.reports.outputs import Answered
 from leakgrid.reports.sweep import Sweep
 from leakgrid.runs.coordinator import Finished
 from leakgrid.spec.audit import AuditConfig
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
+from leakgrid.words.gate import check_table
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import NumericalError
 from leakgrid_workers.data.sources import open_source
@@ -41,7 +45,7 @@ CHECKOUT = Path(__file__).parent.parent
 LEAKGRID = [str(Path(sys.executable).with_name("leakgrid"))]
 ONE_WORKER = "--set=resources.workers=1"
 """For tiny sweeps, where a second worker would only import torch once more."""
-_FORKED = ("run", "plan", "results", "verdict", "compare", "report", "examples", "theory", "sync")
+_FORKED = ("run", "plan", "results", "verdict", "report", "examples", "theory", "sync")
 _FORKED += ("audit", "check", "subgroups", "list", "delete", "init", "schema")
 """`Project.call` runs these as in forks.py, unless it is given a program or variables. `start` runs the script."""
 
@@ -105,6 +109,17 @@ def settle_in_process(plan, home, *_):
         failures = {cell.name: cell.error for cell in ledger.cells(plan.sweep_id) if cell.error}
         ledger.end_sweep(plan.sweep_id, "failed" if failures else "finished")
     return Finished(Sweep(plan.spec.name, plan.sweep_id, home), 0, failures)
+
+
+def answer_of(sweep):
+    with open_ledger(sweep._home) as ledger:
+        return Answered.of(ledger, sweep.id)
+
+
+def gate(sweep, most=None, against=None, **more):
+    """The table that `leakgrid check` prints."""
+    found, other = judge(sweep._stored()), against and judge(against._stored())
+    return check_table(checks(found, most or {}, against=other, **more), found.axes)
 
 
 def visits(people=120, seed=0):

@@ -18,13 +18,10 @@ _GUESSING = {"type": "rule", "color": "#999999", "strokeDash": [4, 3]}
 
 @dataclass(frozen=True)
 class AuditContents(Heading):
-    answer: list[str]
+    quality: str
     about_fil: list[str]
     result: dict[Any, Any]
-    attacks: dict[str, str]
-    """Each attack that was run, and its name as people read it."""
     roc: pd.DataFrame
-    exposed: pd.DataFrame
 
 
 def audit_figures(contents: AuditContents) -> Specs:
@@ -84,7 +81,7 @@ def render_audit(contents: AuditContents, figures: Specs) -> str:
         figures=figures,
         attacks=Table(attacks if result["status"] == "finished" else [], len(attacks), "results.csv"),
         subgroups=subgroup_rows(contents.subgroups, []),
-        exposed={"": exposed_rows(contents.exposed, result)} if len(contents.exposed) else {},
+        exposed={"": exposed_rows(contents, contents.exposed, result)} if len(contents.exposed) else {},
         lead=next(iter(figures), None),
         fil=[number(result[name], ".3g") for name in ("fil_mean", "fil_max") if not pd.isna(result[name])],
         fil_remarks=fil_remarks([result]),

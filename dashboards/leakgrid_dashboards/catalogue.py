@@ -7,13 +7,7 @@ import vl_convert
 from leakgrid_dashboards.contents import Contents
 from leakgrid_dashboards.curve_figures import fil_figure, roc_figure, training_figure
 from leakgrid_dashboards.defence_figures import defence_figures
-from leakgrid_dashboards.figures import (
-    attacks_figure,
-    comparison_figure,
-    sweep_figures,
-    tradeoff_figure,
-    verdict_figure,
-)
+from leakgrid_dashboards.figures import attacks_figure, sweep_figures, tradeoff_figure, verdict_figure
 from leakgrid_dashboards.fil_figures import (
     RELEASE_AXES,
     decile_figure,
@@ -33,11 +27,13 @@ def figure_specs(contents: Contents) -> Specs:
     # One point to a panel says nothing. Such sweeps have figures along their own axes.
     is_about_noise = {*RELEASE_AXES, "train.irfil"} & set(axes)
     along_n = finished["n"].nunique() > 1 or set(finished["method"]) - {"standard"} or not is_about_noise
-    figures: dict[str, Any] = dict(sweep_figures(finished, axes, contents.theory, contents.styles)) if along_n else {}
+    figures: dict[str, Any] = {}
+    if along_n:
+        figures |= sweep_figures(
+            finished, axes, contents.theory, contents.styles, contents.thresholds, contents.brief.has_leak
+        )
     if contents.verdicts["difference"].notna().any() and contents.verdicts["baseline"].nunique() == 1 and along_n:
         figures["verdicts"] = verdict_figure(contents)
-    if contents.leading["difference"].notna().any():
-        figures["comparison"] = comparison_figure(contents)
     if len(finished) and along_n:
         figures["attacks"] = attacks_figure(finished, contents)
     if metric in finished and len(measured := finished.dropna(subset=[metric, "robust_accuracy"])) and along_n:

@@ -1,5 +1,6 @@
 """What the figures and the report are made from, and how a sweep's cells are split into panels."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -32,6 +33,16 @@ class Brief:
 
 
 @dataclass(frozen=True)
+class Term:
+    name: str
+    pattern: str
+    meaning: str
+
+    def is_in(self, text: str) -> bool:
+        return bool(re.search(rf"(?<![\w-])(?:{self.pattern})(?![\w-])", text))
+
+
+@dataclass(frozen=True)
 class Heading:
     """What every kind of report has."""
 
@@ -44,7 +55,9 @@ class Heading:
     versions: dict[str, Any]
     titles: dict[str, str]
     """Each metric's name as people read it."""
-    method_labels: dict[str, str]
+    attacks: dict[str, str]
+    """The same for each attack that was run."""
+    terms: list[Term]
     styles: Styles
     idle: dict[str, set[str]]
     """The settings that each method doesn't have."""
@@ -52,17 +65,19 @@ class Heading:
     """The worst first."""
     worst_off: str
     subgroup_note: str
+    exposed: pd.DataFrame
+    exposure_scores: list[str]
+    """The attacks that use references, whose scores are shown beside the most exposed rows."""
 
 
 @dataclass(frozen=True)
 class Contents(Heading):
     axes: list[str]
     """The grid's axes beyond n, ε and method."""
-    rankings: dict[str, str]
-    """For each attack, the first that ranks examples as it does."""
-    metric: str
-    """The one attack's column that the comparison with standard training is shown in."""
+    thresholds: dict[str, str]
+    """The columns of the two attacks that are followed through training, and their labels."""
     results: pd.DataFrame
+    """This table, `defences` and `verdicts` say in `weak` which rows are of models that learn little."""
     defences: pd.DataFrame
     """Empty unless the sweep is of defences."""
     defence_rows: list[dict[str, str]]
@@ -75,10 +90,6 @@ class Contents(Heading):
     verdict_count: int
     answer: list[str]
     verdict_notes: list[str]
-    comparison: pd.DataFrame
-    """Of every metric, with each qualified verdict as `remark`."""
-    sentences: list[str]
-    comparison_notes: list[str]
     flags: dict[str, str]
     theory: pd.DataFrame
     residuals: pd.DataFrame
@@ -90,15 +101,10 @@ class Contents(Heading):
     images: pd.DataFrame
     irfil: pd.DataFrame
     deciles: pd.DataFrame
-    exposed: pd.DataFrame
-    release_findings: dict[str, str]
-    """What noise and IRFIL did, and whose hidden value is recovered."""
+    openings: dict[str, str]
+    """The sentence that each section opens with."""
     attribute: str | None
     """The column that IRFIL evens out the η of, if it is not the whole row."""
-
-    @property
-    def leading(self) -> pd.DataFrame:
-        return self.comparison[self.comparison["metric"] == self.metric]
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,7 @@ from leakgrid_dashboards.contents import Contents, of_one_fil_kind, split_by_siz
 from leakgrid_dashboards.labels import FIL_NAMES, fil_remarks
 from leakgrid_dashboards.panels import as_noise, by_method, cut_note, finish, is_noise, panel_header, styles_of
 
-_THROUGH_TRAINING = {
-    "membership_accuracy": "MALT, median",
-    "mia_malt_mean_accuracy": "MALT, mean",
-    "loss_gap": "loss gap",
-    "train_accuracy": "train accuracy",
-    "test_accuracy": "test accuracy",
-}
+_THROUGH_TRAINING = {"loss_gap": "loss gap", "train_accuracy": "train accuracy", "test_accuracy": "test accuracy"}
 
 
 class _Grid:
@@ -45,7 +39,8 @@ class _Grid:
 
 def training_figure(contents: Contents) -> Any:
     grid, parts = _Grid(contents, contents.history), []
-    for metric, title in _THROUGH_TRAINING.items():
+    titles = {name: f"{label} attack" for name, label in contents.thresholds.items()} | _THROUGH_TRAINING
+    for metric, title in titles.items():
         ends = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
         part = grid.rows.reindex(columns=["setting", "method", "epoch", *ends]).rename(columns=ends)
         parts.append(part.assign(metric=title))
@@ -62,10 +57,10 @@ def training_figure(contents: Contents) -> Any:
     if rows["low"].notna().any():
         layers.insert(0, bands.mark_area(opacity=0.1).encode(y2="high:Q", color=grid.style["color"]))
     plot = alt.layer(*layers, data=rows).properties(width=145, height=110)
-    figure = grid.stacked(plot, rows, "metric", list(_THROUGH_TRAINING.values())).resolve_scale(y="independent")
+    figure = grid.stacked(plot, rows, "metric", list(titles.values())).resolve_scale(y="independent")
     subtitle = (
-        "Bands are 95% intervals. MALT shows membership accuracy. Its threshold comes from the shadow model at the "
-        "same epoch."
+        "Bands are 95% intervals. An attack is shown by its membership accuracy. Its threshold comes from the "
+        "shadow model at the same epoch."
     )
     return finish(figure, "Through training", [subtitle, *grid.notes])
 
@@ -73,7 +68,7 @@ def training_figure(contents: Contents) -> Any:
 def roc_figure(contents: Contents) -> Any:
     grid = _Grid(contents, contents.roc)
     floor = min(grid.rows["fpr"].min(), 0.1)
-    rows = grid.rows[grid.rows["tpr"] >= floor].replace({"attack": {"malt_median": "loss"}})
+    rows = grid.rows[grid.rows["tpr"] >= floor].replace({"attack": contents.attacks})
     attacks = list(rows["attack"].unique())
     scale = alt.Scale(type="log", domain=[floor, 1], nice=False)
     axis = alt.Axis(

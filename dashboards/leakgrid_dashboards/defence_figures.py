@@ -13,7 +13,6 @@ from leakgrid_dashboards.panels import (
     cut_note,
     finish,
     hollow_note,
-    is_weak,
     legend_of,
     names_axis,
     points,
@@ -58,7 +57,7 @@ def _against_accuracy(rows: pd.DataFrame, titles: dict[str, str], cut: list[str]
         y = alt.Y("value:Q", title=titles[metric], scale=around(0.5, rows, metric))
         columns = {"value": metric, "low": f"{metric}_low", "high": f"{metric}_high", "defence": "defence"}
         columns |= {"accuracy": "test_accuracy", "left": "test_accuracy_low", "right": "test_accuracy_high"}
-        data = pd.DataFrame({name: rows[column] for name, column in columns.items()} | {"weak": is_weak(rows)})
+        data = pd.DataFrame({name: rows[column] for name, column in columns.items()} | {"weak": rows["weak"]})
         data, place = data.dropna(subset=["value"]), {"x": x, "y": y, "color": colour}
         across = data.assign(accuracy=data["left"]).dropna(subset=["left"])
         tooltip = ["defence:N", *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("value", "accuracy"))]

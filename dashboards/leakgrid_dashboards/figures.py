@@ -1,7 +1,7 @@
 """Figures of a sweep's cells: a metric against n, the attacks against each other, and leakage against robustness."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import altair as alt
@@ -20,7 +20,6 @@ from leakgrid_dashboards.panels import (
     by_method,
     hollow_note,
     is_noise,
-    is_weak,
     measured,
     points,
     size_axis,
@@ -39,6 +38,8 @@ class _Caption:
     bars: str = BARS
     is_share: bool = True
     """Whether it is on a scale of 0 to 1, on which a small range is a small effect."""
+    is_settled: bool = False
+    """Whether the report states a finding in it, so that it must never be called noise."""
 
 
 _CAPTIONS = {
@@ -46,18 +47,6 @@ _CAPTIONS = {
         "How well an attacker tells training rows from unseen ones",
         "leakage AUC",
         "Higher leaks more, and the dashed line is guessing.",
-        baseline=0.5,
-    ),
-    "membership_accuracy": _Caption(
-        "How often the attack tells members from non-members",
-        "membership accuracy (MALT, median)",
-        "The dashed line is guessing.",
-        baseline=0.5,
-    ),
-    "mia_malt_mean_accuracy": _Caption(
-        "Membership accuracy with the mean threshold",
-        "membership accuracy (MALT, mean)",
-        "The dashed line is guessing.",
         baseline=0.5,
     ),
     "membership_auc": _Caption(
@@ -73,10 +62,21 @@ _CAPTIONS = {
 }
 
 
-def sweep_figures(results: pd.DataFrame, axes: Sequence[str], curves: pd.DataFrame, styles: Styles) -> dict[str, Spec]:
+def sweep_figures(
+    results: pd.DataFrame,
+    axes: Sequence[str],
+    curves: pd.DataFrame,
+    styles: Styles,
+    thresholds: dict[str, str],
+    has_leak: bool = False,
+) -> dict[str, Spec]:
     """`axes` names the grid's axes beyond n, ε and method. `curves` is empty where no theory applies."""
-    present = [name for name in _CAPTIONS if name in results and results[name].notna().any()]
-    figures = {name: metric_figure(results, axes, name, _CAPTIONS[name], styles) for name in present}
+    captions = _CAPTIONS | {"leakage_auc": replace(_CAPTIONS["leakage_auc"], is_settled=has_leak)}
+    for name, label in thresholds.items():
+        title = f"How often the {label} attack tells members from non-members"
+        captions[name] = _Caption(title, "membership accuracy", "The dashed line is guessing.", baseline=0.5)
+    present = [name for name in captions if name in results and results[name].notna().any()]
+    figures = {name: metric_figure(results, axes, name, captions[name], styles) for name in present}
     predicted = results.dropna(subset=["theory_loss_gap", "loss_gap"])
     if len(predicted) and len(curves):
         figures["theory_curves"] = curves_figure(curves, "loss_gap", axes)
@@ -92,13 +92,8 @@ def verdict_figure(contents: Contents) -> Spec:
     caption = _Caption(
         "Each cell minus its baseline", f"difference in {contents.titles[contents.verdict_metric]}", remark, 0, ""
     )
+    caption = replace(caption, is_settled=bool(verdicts["verdict"].str.startswith(("leaks", "about")).any()))
     return metric_figure(verdicts, contents.axes, "difference", caption, contents.styles)
-
-
-def comparison_figure(contents: Contents) -> Spec:
-    axis, remark = f"difference in {contents.titles[contents.metric]}", "Unlike the verdicts, they are not corrected."
-    caption = _Caption("Each method minus standard training", axis, remark, baseline=0)
-    return metric_figure(contents.leading, contents.axes, "difference", caption, contents.styles)
 
 
 def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, caption: _Caption, styles: Styles) -> Spec:
@@ -123,30 +118,30 @@ def metric_figure(results: pd.DataFrame, axes: Sequence[str], name: str, caption
     if name == "fil_mean":
         remark = " ".join(fil_remarks(results.to_dict("records")))
     if name == "fil_attack_correlation":
-        remark = f"Over each model's members, with the score of {' or '.join(results['exposure_attack'].unique())}."
+        remark = "Over each model's members, with the score of the attack that ranks their exposure."
     subtitle = [f"{caption.bars} {remark}".strip(), *hollow_note(results)]
     if name.startswith("fil") and "fil_hessian" in results and results["fil_hessian"].nunique() > 1:
         subtitle.append("Lines break where the full Hessian gives way to the factored one, whose scale differs.")
     figure = arrange(charts, total, caption.title, subtitle)
-    # A verdict's interval is already corrected, and the figure must not hide one that is settled.
-    is_settled = "verdict" in results and results["verdict"].str.startswith(("leaks", "about")).any()
-    is_tested = caption.baseline is not None and name != "fil_mean" and not is_settled
+    is_tested = caption.baseline is not None and name != "fil_mean" and not caption.is_settled
     shows_nothing = is_tested and is_noise(results, [name], caption.baseline or 0)
     return as_noise(figure) if shows_nothing else figure
 
 
 def attacks_figure(results: pd.DataFrame, contents: Contents) -> Spec:
     """Every attack's accuracy at the largest n."""
-    results, attacks = results[results["n"] == results["n"].max()], list(contents.rankings)
+    results, attacks = results[results["n"] == results["n"].max()], contents.attacks
     methods, (panels, total) = styles_of(results, contents.styles), split(results, contents.axes)
     style = by_method(methods, "shape")
     y = alt.Y("value:Q", title="membership accuracy", scale=alt.Scale(zero=False, padding=10, nice=False))
-    x = alt.X("attack:N", sort=attacks, title=None, axis=alt.Axis(labelAngle=-40 if len(attacks) > 3 else 0))
+    x = alt.X(
+        "attack:N", sort=list(attacks.values()), title=None, axis=alt.Axis(labelAngle=-40 if len(attacks) > 3 else 0)
+    )
     place: dict[str, Any] = {"x": x.scale(paddingInner=0.35), "y": y, "color": style["color"]}
     place["xOffset"] = alt.XOffset("method:N", sort=list(methods))
     charts = []
     for panel in panels:
-        parts = [_interval(panel.rows, f"mia_{attack}_accuracy").assign(attack=attack) for attack in attacks]
+        parts = [_interval(panel.rows, f"mia_{attack}_accuracy").assign(attack=attacks[attack]) for attack in attacks]
         data = pd.concat(parts).dropna(subset=["value"])
         tooltip = ["method:N", "attack:N", alt.Tooltip("value:Q", format=".3f")]
         dots = points(data, shape=style["shape"], tooltip=tooltip, **place)
@@ -186,9 +181,9 @@ def tradeoff_figure(results: pd.DataFrame, contents: Contents) -> Spec:
     ]
     shown = subtitle if sizes.nunique() > 1 else subtitle[:1]
     figure = arrange(charts, total, "Leakage against robustness", [*shown, *hollow_note(results)])
-    return as_noise(figure) if is_noise(results, ["leakage_auc"], 0.5) else figure
+    return as_noise(figure) if is_noise(results, ["leakage_auc"], 0.5) and not contents.brief.has_leak else figure
 
 
 def _interval(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
     ends = {"value": rows[metric], "low": rows[f"{metric}_low"], "high": rows[f"{metric}_high"]}
-    return pd.DataFrame({"n": rows["n"], "method": rows["method"], "weak": is_weak(rows), **ends})
+    return pd.DataFrame({"n": rows["n"], "method": rows["method"], "weak": rows["weak"], **ends})

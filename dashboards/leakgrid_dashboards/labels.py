@@ -106,5 +106,8 @@ def interval_text(row: dict[Any, Any], name: str, form: str = ".3f") -> str:
     return format(value, form) if pd.isna(low) else f"{value:{form}} [{low:{form}}, {high:{form}}]"
 
 
-def p_text(p: float) -> str:
-    return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+def ranged(row: dict[Any, Any], name: str, form: str) -> str:
+    """Such as "0.712 (95% interval 0.704 to 0.720)"."""
+    if pd.isna(low := row.get(f"{name}_low")) or format(low, form) == format(row[f"{name}_high"], form):
+        return format(row[name], form)
+    return f"{row[name]:{form}} (95% interval {row[f'{name}_low']:{form}} to {row[f'{name}_high']:{form}})"

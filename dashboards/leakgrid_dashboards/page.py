@@ -9,14 +9,12 @@ import jinja2
 import pandas as pd
 from bs4 import BeautifulSoup, Tag
 
-from leakgrid_dashboards.contents import MAX_ROWS, Heading
+from leakgrid_dashboards.contents import MAX_ROWS, Heading, Term
 from leakgrid_dashboards.labels import axis_value, fil_name, interval_text
 from leakgrid_dashboards.specs import Specs, vega_library
-from leakgrid_dashboards.terms import TERMS, Term, of_methods
 
 _SUBGROUPS_SHOWN = 20
 _LABEL = re.compile(r'"(?:title|text|method|attack|series|setting|panel|defence)": (\[[^\]]*\]|"[^"]*")')
-_SCORES = {"lira": "LiRA", "lira_adversarial": "adversarial LiRA", "rmia": "RMIA", "mast": "MAST"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def render_page(template: str, contents: Heading, figures: Specs, **values: Any)
     drawn = {str(each["id"]): figures[str(each["id"])] for each in body.select("figure[id]")}
     parts: Any = templates.get_template("parts.html").make_module({"figures": figures})
 
-    unexplained = [*TERMS, *of_methods(contents.method_labels)]
+    unexplained = contents.terms
     for section in body.select("section:not(#reproduce)"):
         if new := _terms_in(section, drawn, unexplained):
             unexplained = [term for term in unexplained if term not in new]
@@ -85,12 +83,10 @@ def subgroup_rows(subgroups: pd.DataFrame, axes: list[str]) -> Table:
     return Table(rows, len(subgroups), "subgroups.csv")
 
 
-def exposed_rows(exposed: pd.DataFrame, cell: dict[Any, Any]) -> Table:
+def exposed_rows(contents: Heading, exposed: pd.DataFrame, cell: dict[Any, Any]) -> Table:
     """Of one cell, whose row of results is `cell`."""
-    scores = {f"mia_{name}_score": f"{title} score" for name, title in _SCORES.items()} | {
-        "loss": "loss",
-        "fil": fil_name(cell),
-    }
+    scores = {f"mia_{name}_score": f"{contents.attacks[name]} score" for name in contents.exposure_scores}
+    scores |= {"loss": "loss", "fil": fil_name(cell)}
     scores = {name: title for name, title in scores.items() if name in exposed and exposed[name].notna().any()}
     names = {"example_id": "id", "person": "person", "label": "label"}
     rows = [

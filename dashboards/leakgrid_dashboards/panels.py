@@ -75,12 +75,8 @@ def as_noise(figure: Spec) -> Spec:
     return figure | {"title": title, "usermeta": {"noise": True}}
 
 
-def is_weak(rows: pd.DataFrame) -> "pd.Series[bool]":
-    return rows["flags"].str.contains("collapsed|underfitted|catastrophic", na=False).astype(bool)
-
-
 def hollow_note(rows: pd.DataFrame) -> list[str]:
-    return [_HOLLOW] if is_weak(rows).any() else []
+    return [_HOLLOW] if rows["weak"].any() else []
 
 
 def styles_of(rows: pd.DataFrame, styles: Styles) -> Styles:
@@ -159,7 +155,7 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Styles, joi
             "value": rows[metric],
             "low": rows[f"{metric}_low"],
             "high": rows[f"{metric}_high"],
-            "weak": rows.get("hollow", is_weak(rows) & joined),
+            "weak": rows.get("hollow", rows["weak"] & joined),
             "remark": rows["remark" if "remark" in rows else "flags"].fillna(""),
         }
     )

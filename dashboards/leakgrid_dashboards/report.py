@@ -7,8 +7,7 @@ import pandas as pd
 
 from leakgrid_dashboards.contents import MAX_ROWS, Contents, matching
 from leakgrid_dashboards.fil_figures import image_rows
-from leakgrid_dashboards.findings import findings
-from leakgrid_dashboards.labels import cell_label, difference_text, fil_name, fil_remarks, p_text, without_idle
+from leakgrid_dashboards.labels import cell_label, fil_name, fil_remarks, without_idle
 from leakgrid_dashboards.page import Table, exposed_rows, number, place, render_page, subgroup_rows
 from leakgrid_dashboards.specs import Spec, Specs
 
@@ -22,7 +21,7 @@ _CELLS_EXPOSED = 3
 
 
 def render(contents: Contents, figures: Specs) -> str:
-    tables = ("results", "comparison", "exposed", "subgroups")
+    tables = ("results", "exposed", "subgroups")
     shown: dict[str, Any] = {name: without_idle(getattr(contents, name), contents.idle) for name in tables}
     contents, (lead, figures) = replace(contents, **shown), _with_leading_figure(figures)
     results, axes = contents.results, ["n", "epsilon", "method", *contents.axes]
@@ -31,19 +30,14 @@ def render(contents: Contents, figures: Specs) -> str:
         "report.html",
         contents=contents,
         figures=figures,
-        metric=contents.titles[contents.metric],
         lead=lead,
-        findings=findings(contents),
         images=image_rows(contents),
         defences=Table(contents.defence_rows, len(contents.defences), "defences.csv"),
         verdicts=Table(contents.verdict_rows, contents.verdict_count, "verdicts.csv"),
-        comparison=_comparison(contents.leading, axes),
-        others=_other_metrics(contents, axes),
         cells=_cells(contents, axes),
         exposed=_exposed(contents, axes),
         subgroups=subgroup_rows(contents.subgroups, axes),
         departures=_departures(contents, axes),
-        uncalibrated=len(contents.exposed) and (contents.exposed["attack"] == "malt_median").any(),
         fil_remarks=fil_remarks(results.to_dict("records")),
         flags={flag: contents.flags[flag] for flag in raised},
     )
@@ -66,38 +60,6 @@ def _with_leading_figure(figures: Specs) -> tuple[str | None, Specs]:
 
 def _head(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.head(MAX_ROWS).to_dict("records")
-
-
-def _comparison(leading: pd.DataFrame, axes: list[str]) -> Table:
-    rows = [
-        {
-            **place(row, axes),
-            "verdict": row["remark"],
-            "difference [95% interval]": difference_text(row),
-            "standard": number(row["standard"]),
-            "the method": number(row["value"]),
-            "Holm p": p_text(row["p_holm"]),
-        }
-        for row in _head(leading)
-    ]
-    return Table(rows, len(leading), "comparison.csv")
-
-
-def _other_metrics(contents: Contents, axes: list[str]) -> Table:
-    """Each difference, marked with its verdict."""
-    own_scores = [name for name, first in contents.rankings.items() if name == first != "malt_median"]
-    metrics = ["membership_auc", "membership_accuracy", *(f"mia_{name}_auc" for name in own_scores)]
-    rows = [place(row, axes) for row in _head(contents.leading)]
-    flags: list[set[str]] = [set() for _ in rows]
-    for metric in (*metrics, "loss_gap", "test_accuracy", "robust_accuracy"):
-        own = _head(contents.comparison[contents.comparison["metric"] == metric])
-        for shown, raised, row in zip(rows, flags, own, strict=True):
-            raised.update([] if pd.isna(row["flags"]) else row["flags"].split())
-            mark = {"leaks more": "▲ ", "leaks less": "▼ "}.get(row["verdict"], "")
-            shown[contents.titles[metric]] = mark + number(row["difference"], "+z.3f")
-    for shown, raised in zip(rows, flags, strict=True):
-        shown["flags"] = ", ".join(sorted(raised)).replace("_", " ")
-    return Table(rows, len(contents.leading), "comparison.csv")
 
 
 def _cells(contents: Contents, axes: list[str]) -> Table:
@@ -134,5 +96,5 @@ def _exposed(contents: Contents, axes: list[str]) -> dict[str, Table]:
     leakiest = contents.results.sort_values("leakage_auc", ascending=False, kind="stable")
     for row in leakiest.to_dict("records") if len(contents.exposed) else ():
         if len(tables) < most and len(own := matching(contents.exposed, {axis: row[axis] for axis in axes})):
-            tables[f"For {cell_label(row, axes)}"] = exposed_rows(own, row)
+            tables[f"For {cell_label(row, axes)}"] = exposed_rows(contents, own, row)
     return tables

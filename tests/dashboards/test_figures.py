@@ -1,13 +1,16 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 import vl_convert
 
+from leakgrid_dashboards import figures as drawn
 from leakgrid_dashboards.contents import MAX_PANELS, split
-from leakgrid_dashboards.figures import sweep_figures
 from leakgrid_workers.settings.methods import METHODS
 
 STYLES = {name: method.STYLE for name, method in METHODS.items()}
+sweep_figures = functools.partial(drawn.sweep_figures, thresholds={"membership_accuracy": "loss"})
 METRICS = ["membership_accuracy", "loss_gap", "test_accuracy", "robust_accuracy", "fil_mean"]
 
 
@@ -19,7 +22,11 @@ def results(sizes=(10, 100), radii=(8 / 255, 0.1), seeds=(0,)):
     for name in METRICS:
         table[name], table[f"{name}_low"], table[f"{name}_high"] = 0.6, 0.55, 0.65
     return table.assign(
-        flags=pd.array([None] * len(table), "string"), fil_kind="proxy", eval_epsilon=0.1, theory_loss_gap=np.nan
+        flags=pd.array([None] * len(table), "string"),
+        weak=False,
+        fil_kind="proxy",
+        eval_epsilon=0.1,
+        theory_loss_gap=np.nan,
     )
 
 
@@ -51,7 +58,7 @@ def test_other_axes_get_their_own_panels_up_to_a_stated_limit():
 
 def test_weak_models_are_hollow_and_missing_values_are_not_drawn():
     table = results(radii=[0.1])
-    table.loc[0, "flags"] = "underfitted"
+    table.loc[0, "weak"] = True
     table.loc[1, ["test_accuracy_low", "test_accuracy_high"]] = np.nan
     table.loc[2, "test_accuracy"] = np.nan
     figures = sweep_figures(table.assign(fil_mean=np.nan), [], pd.DataFrame(), STYLES)

@@ -15,8 +15,8 @@ from leakgrid.plans.plan import make_plan
 from leakgrid.plans.winner import winner_plan
 from leakgrid.runs import audits
 from leakgrid.store.home import Home
+from leakgrid.words.terms import terms_for
 from leakgrid_dashboards.contents import matching
-from leakgrid_dashboards.terms import TERMS
 from pages import faults_in_print, faults_of, visit
 
 ODD = ["<script>document.title='ran'</script>", "=1+1", "a'b"]
@@ -105,7 +105,9 @@ def test_no_text_is_too_small_cut_short_or_off_the_page(browser, made, kind):
     explained = []
     for section in page.locator("section:not(#reproduce)").all():
         explained += [text.rstrip(":") for text in section.locator("dt").all_inner_texts()]
-        assert [term.name for term in TERMS if term.is_in(section.inner_text()) and term.name not in explained] == []
+        assert [
+            term.name for term in terms_for([]) if term.is_in(section.inner_text()) and term.name not in explained
+        ] == []
     assert not re.search(r"\bnan\b|<NA>|None", page.inner_text("body"))
     assert faults_in_print(page) == []
 

@@ -24,7 +24,7 @@ FULL = {
     "audit": {"attacks": list(ATTACKS), "references": 4, "pgd_steps": 3},
 }
 FIGURES = {
-    *("comparison", "tradeoff", "attacks", "membership_auc", "membership_accuracy", "mia_malt_mean_accuracy"),
+    *("tradeoff", "attacks", "membership_auc", "membership_accuracy", "mia_malt_mean_accuracy"),
     *("loss_gap", "through_training", "roc", "fil_distribution", "fil_attack_correlation", "fil_mean"),
     *("test_accuracy", "robust_accuracy", "verdicts", "leakage_auc"),
 }
@@ -54,12 +54,9 @@ def test_every_chart_draws_offline_and_the_leakage_comes_first(browser, sweep, r
     assert page.locator("#loss_gap .role-mark.mark-symbol path").count() == 6
     assert page.locator("#roc .role-mark.mark-line path").count() == 6 * 8
     assert page.locator("#through_training .role-mark.mark-line path").count() == 6 * 5
-    tables = (page.locator(f"#{section} table").first for section in ("verdict-table", "one-attack"))
-    verdicts, rows = (table.locator("tbody tr").all_inner_texts() for table in tables)
+    verdicts = page.locator("#verdict-table tbody tr").all_inner_texts()
     for text, row in zip(verdicts, sweep.verdicts().to_dict("records"), strict=True):
         assert re.search(rf"{row['n']}\s+0.1\s+{row['method']}\s+{row['verdict']}.*{row['value']:.3f}", text)
-    for text, row in zip(rows, sweep.comparison().to_dict("records"), strict=True):
-        assert re.search(rf"{row['n']}\s+0.1\s+{row['method']}\s+{row['verdict']}.*{row['standard']:.3f}", text)
 
     spec = yaml.safe_load(page.locator("#spec").inner_text())
     assert make_plan(spec, Home.locate(tmp_path)).sweep_id == sweep.id
@@ -98,8 +95,8 @@ def test_every_figure_is_exported_as_png_and_pdf(report):
 def test_a_report_can_lead_with_another_attack_and_be_one_file(sweep, tmp_path):
     page = sweep.report(tmp_path / "new" / "lira.html", metric="mia_lira_auc")
     assert list(page.parent.iterdir()) == [page]
-    assert "Judged by lira AUC" in page.read_text("utf-8")
-    with pytest.raises(InputError, match="no verdict"):
+    assert "By LiRA AUC alone" in page.read_text("utf-8")
+    with pytest.raises(InputError, match="'loss_gap' is not known"):
         sweep.report(tmp_path, metric="loss_gap")
     with pytest.raises(InputError, match="Can't write the report"):
         sweep.report(page / "below.html")

@@ -61,7 +61,7 @@ def test_the_known_optimum_is_found_across_an_interrupt_and_measured_on_unused_s
     assert (repeated.stderr.count("trained 0 models"), "Ray dashboard" in repeated.stderr) == (2, False)
     assert "chosen" in repeated.stdout
     assert f"Quote the sweep {winner['sweep']!r}" in project.call("results", "known").stderr
-    assert "is a search" in project.call("compare", "known", status=2).stderr
+    assert "is a search" in project.call("verdict", "known", status=2).stderr
     assert (
         project.call("plan", str(find_sweep(winner["sweep"], home).folder / "spec.yaml")).stdout.count(
             "leaves 0 to train"

@@ -176,7 +176,7 @@ def test_a_laptop_submits_its_own_files_beside_another_sweep_and_reads_the_resul
     page = project.folder / project.call("report", "laptop", *remote).stdout.strip()
     (original,) = stack.project.folder.glob(".leakgrid/sweeps/laptop-*")
     assert page.read_bytes() == (original / "report.html").read_bytes()
-    assert (page.parent / "figures" / "comparison.png").exists()
+    assert (page.parent / "figures" / "verdicts.png").exists()
     assert not (project.folder / ".leakgrid").exists()
     assert [run.info.status for run in stack.project.runs("laptop", "cell", stack.mlflow)] == ["FINISHED"] * 2
 

@@ -102,13 +102,8 @@ def test_the_parent_run_has_the_spec_versions_table_and_figures(swept):
     assert not (folder / "figures" / "theory_overlay.png").exists()
 
 
-def test_the_comparison_is_in_the_terminal_and_on_the_parent_run(swept, tmp_path):
+def test_the_verdicts_are_in_the_terminal_and_on_the_parent_run(swept, tmp_path):
     (parent,) = swept.runs("digits", "sweep")
-    table = pd.read_csv(io.StringIO(swept.call("compare", "digits", "--format", "csv", "--metric", "all").stdout))
-    assert table.equals(pd.read_csv(artifacts(parent) / "comparison.csv"))
-    rows, pgd = swept.results("digits").set_index("method"), table.query("metric == 'membership_auc'").iloc[-1]
-    assert pgd["difference"] == pytest.approx(rows["membership_auc"]["pgd"] - rows["membership_auc"]["standard"])
-    assert f"{pgd['difference']:+.3f} [" in swept.call("compare", "digits").stdout
     described = swept.call("verdict", "digits", "--format", "markdown").stdout
     assert parent.data.tags["mlflow.note.content"].endswith(described)
     assert re.search(r"pgd training at ε = 0.1 (leaks|is) [\w ]+ at n = 30", described)

@@ -7,10 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_classification
 
-from helpers import from_losses, run_in_process, write_tables
-from leakgrid.reports.outputs import brief_of
-from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
+from helpers import answer_of, from_losses, run_in_process, write_tables
 
 TWO_DIGITS = {"kind": "digits", "classes": [3, 8]}  # 357 rows
 REFERENCES = {"references": 4, "epsilon": 0}
@@ -40,8 +37,7 @@ def answered(tmp_path):
     def run(signals_for=None, **spec):
         spec = {"name": "s", "data": "digits", "model": "mlp", "repeats": 4} | spec
         sweep = run_in_process(spec, tmp_path / "home", signals_for, data_dir=tmp_path)
-        with open_ledger(Home.locate(tmp_path / "home")) as ledger:
-            return sweep, brief_of(ledger, sweep.id)
+        return sweep, answer_of(sweep).brief
 
     return run
 
@@ -104,7 +100,7 @@ def test_defences_are_ranked_where_they_were_measured_best(answered, grid, start
 def test_a_release_is_told_at_a_size_with_enough_non_members(answered):
     grid = {"n": [40, 340], "release.noise_std": [None, 0.001]}
     _, brief = answered(data=TWO_DIGITS, model="least_squares", grid=grid, audit=REFERENCES, repeats=2)
-    assert brief.answer[0].startswith("At n = 40:")
+    assert "At n = 40:" in brief.answer[0]
     assert "on average over the repeats" in brief.answer[1]
 
 

@@ -12,8 +12,8 @@ from leakgrid.engine.runner import Item, Result
 from leakgrid.engine.tally import Meter
 from leakgrid.plans.plan import make_plan
 from leakgrid.store.checkpoints import Checkpoints
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.base.updates import Update
 from leakgrid_workers.jobs.job import Outcome
 

@@ -1,18 +1,15 @@
 """Sweeps of defences, from the spec to the tables."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import yaml
 from sklearn.datasets import load_digits
 
-from helpers import run_in_process, visits
+from helpers import answer_of, gate, run_in_process, visits
 from leakgrid import InputError
 from leakgrid.plans.description import notes, resolved_spec
 from leakgrid.plans.plan import make_plan
-from leakgrid.results import defences
-from leakgrid.results.gate import chosen_rows, judge
 from leakgrid.store.home import Home
 from leakgrid_workers.descent.private import PrivateGradient
 
@@ -82,7 +79,7 @@ def test_each_defence_has_one_row_and_the_least_leaky_leads_the_summary(sweep):
 
 
 def test_the_gate_takes_the_promise_and_a_private_model_comes_back_with_a_warning(sweep):
-    checks = judge(chosen_rows(sweep.results(), {"train.dp_epsilon": 1}), {"dp_epsilon": 1}, {}, None, 0)
+    checks = gate(sweep, {"dp_epsilon": 1}, where={"train.dp_epsilon": 1})
     assert [cell.split(", ")[2] for cell in checks["cell"]] == [
         f"method = {name}" for name in ("standard", "dp_sgd", "trades")
     ]
@@ -100,10 +97,9 @@ def test_with_the_noise_switched_off_the_canaries_show_that_the_promise_is_broke
     sweep = run_in_process(spec, tmp_path)
     (row,) = sweep.results().to_dict("records")
     said = ["dp_violated" in row["flags"], "PROMISE IS BROKEN" in sweep.report(tmp_path / "report.html").read_text()]
-    (passed,) = judge(chosen_rows(sweep.results(), {}), {"dp_epsilon": 1}, {}, None, 0)["passed"]
+    (passed,) = gate(sweep, {"dp_epsilon": 1})["passed"]
     assert [row["epsilon_lower_bound"] > row["dp_epsilon"], *said, not passed] == [not has_noise] * 4
-    ranked = pd.DataFrame([row | {"setting": "n = 40", "defence": "dp_sgd"}])
-    assert defences.advice(ranked).startswith("Only `dp_sgd` comes with" if has_noise else "Release none")
+    assert any(step.startswith("Release none") for step in answer_of(sweep).brief.next_steps) == (not has_noise)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from helpers import run_in_process
 from leakgrid.results.curves import history_table
-from leakgrid.store.ledger import open_ledger
+from leakgrid.store.database import open_ledger
 
 SPEC = {"name": "exposure", "data": "digits", "model": "mlp", "grid": {"n": [40, 1000]}, "repeats": 3}
 

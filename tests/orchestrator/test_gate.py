@@ -1,24 +1,26 @@
 """The rules of `leakgrid check`."""
 
-import pandas as pd
 import pytest
 
 from leakgrid import InputError
-from leakgrid.results.gate import chosen_rows, judge, unchecked
+from leakgrid.findings.gate import checks
+from leakgrid.findings.judge import judge
+from leakgrid.words.gate import cautions
+from made_up import made_up_cell, made_up_results
 
 
-def cell(auc=0.55, reach=0.005, n=100, **more):
-    row = {"n": n, "epsilon": 0.0, "method": "standard", "repeats": 6, "eval_epsilon": 0.0, "train_loss": auc}
-    row |= {"leakage_auc": auc, "leakage_auc_low": auc - reach, "leakage_auc_high": auc + reach}
-    row |= {"test_accuracy": 0.82, "test_accuracy_low": 0.79, "test_accuracy_high": 0.85}
-    return row | {"flags": None, "status": "finished"} | more
+def cell(auc=0.55, reach=0.005, n=100, flags="", **more):
+    accuracy = {"test_accuracy": 0.82, "test_accuracy_low": 0.79, "test_accuracy_high": 0.85}
+    return made_up_cell(n, auc, reach, flags.split(), **accuracy | more)
+
+
+def found(cells):
+    return judge(made_up_results(cells))
 
 
 def passed(cells, most=None, least=None, others=None, where=None):
-    others = others and chosen_rows(pd.DataFrame(others), {})
-    return judge(chosen_rows(pd.DataFrame(cells), where or {}), most or {}, least or {}, others, 0.02)[
-        "passed"
-    ].tolist()
+    made = checks(found(cells), most or {}, least or {}, others and found(others), 0.02, where or {})
+    return [check.passed for check in made]
 
 
 def test_the_worse_end_decides():
@@ -29,7 +31,7 @@ def test_the_worse_end_decides():
 
 
 def test_what_is_missing_or_unfinished_never_passes():
-    cells = [cell(status="pending"), cell(status="failed"), cell(leakage_auc=None), cell(leakage_auc_low=None)]
+    cells = [cell(status="pending"), cell(n=2, status="failed"), cell(n=3, leakage_auc=None), cell(n=4, reach=None)]
     assert passed(cells, {"leakage_auc": 1}) == passed(cells, others=[cell()]) == [False] * 4
     assert passed([cell()], {"mia_lira_auc": 1}) == passed([cell()], others=[cell(status="failed")]) == [False]
 
@@ -59,13 +61,12 @@ def test_a_lower_number_from_an_easier_test_does_not_pass(own, theirs, is_fair):
 
 
 def test_a_measured_leak_that_has_no_limit_is_pointed_out():
-    rows = chosen_rows(pd.DataFrame([cell(mia_lira_auc=0.55, person_leakage_auc=0.979)]), {})
-    (caution,) = unchecked(rows, {"leakage_auc": 0.6})
+    of_people = found([cell(mia_lira_auc=0.55, person_leakage_auc=0.979)])
+    (caution,) = cautions(checks(of_people, {"leakage_auc": 0.6}))
     assert "by person is up to 0.979" in caution
-    assert unchecked(rows, {"person_leakage_auc": 0.6}) == []
-    rows = chosen_rows(pd.DataFrame([cell(mia_lira_auc=0.58, mia_lira_auc_low=0.57)]), {})
-    assert unchecked(rows, {"leakage_auc": 0.6}) == [
-        "mia_lira_auc is clearly above leakage_auc, so give it a limit too."
+    assert cautions(checks(of_people, {"person_leakage_auc": 0.6})) == []
+    assert cautions(checks(found([cell(mia_lira_auc=0.58, mia_lira_auc_low=0.57)]), {"leakage_auc": 0.6})) == [
+        "The LiRA AUC is up to 0.580, and has no limit. Add --max mia_lira_auc=LIMIT."
     ]
 
 

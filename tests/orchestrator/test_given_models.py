@@ -21,9 +21,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from helpers import visits
+from helpers import gate, visits
 from leakgrid import InputError, LeakgridError
-from leakgrid.results.gate import chosen_rows, judge
 from leakgrid_workers.existing.fil import fil_of
 from leakgrid_workers.families.black_box import reference
 
@@ -59,7 +58,7 @@ def test_the_loss_attack_is_scikit_learns_auc_and_references_beat_it(audit):
         sweep.most_exposed(3)["example_id"].tolist()
         == examples[MEMBER].nlargest(3, "mia_lira_score")["example_id"].tolist()
     )
-    assert (len(sweep.verdicts()), len(sweep.comparison())) == (0, 0)
+    assert sweep.verdicts().empty
 
 
 def test_a_model_whose_probabilities_round_to_one_still_shows_its_leak(audit):
@@ -121,7 +120,7 @@ def test_too_few_rows_are_not_reported_as_no_leak(audit, tmp_path):
 
     few, many = answer(12), answer(1000)
     assert "The model may leak, but there are too few rows to be sure" in few
-    assert ("No leak was found" in few, "No leak was found" in many) == (False, True)
+    assert ("No leak was shown" in few, "No leak was shown" in many) == (False, True)
 
 
 def test_references_are_stored_and_more_of_them_train_only_the_rest(audit, monkeypatch):
@@ -203,15 +202,15 @@ def test_the_score_of_a_rare_class_that_sorts_first_is_not_taken_for_the_others(
 def test_the_gate_is_not_passed_by_useless_references_or_by_testing_on_the_training_rows(audit):
     model = forest(*TRAIN)
     sound, copied, same = (
-        chosen_rows(audit(model, TRAIN, test, **options).results(), {})
+        audit(model, TRAIN, test, **options)
         for test, options in (
             (TEST, {"references": 6}),
             (TEST, {"references": 6, "fit": lambda x, y: model}),
             (TRAIN, {}),
         )
     )
-    assert "copied_references" in judge(copied, {}, {}, sound, 0.5)["why"][0]
-    assert "copies of members" in judge(same, {"leakage_auc": 0.9}, {}, None, 0)["why"][0]
+    assert "copied_references" in gate(copied, against=sound, margin=0.5)["why"][0]
+    assert "copies of members" in gate(same, {"leakage_auc": 0.9})["why"][0]
 
 
 def test_a_regressor_is_attacked_by_its_errors(audit):

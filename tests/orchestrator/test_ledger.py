@@ -4,8 +4,9 @@ from contextlib import closing
 import pytest
 
 from leakgrid import InputError, LeakgridError
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import SweepRecord, open_ledger
+from leakgrid.store.records import SweepRecord
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import leakgrid
 from helpers import run_in_process, visits
 from leakgrid.plans.description import notes, resolved_spec
 from leakgrid.plans.plan import make_plan
+from leakgrid.store.database import open_ledger
 from leakgrid.store.deletion import delete_sweep
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.data.images import read_digits
 from leakgrid_workers.outputs import predict
 

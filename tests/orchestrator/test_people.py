@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from helpers import run_in_process, visits, write_tables
+from helpers import answer_of, run_in_process, visits, write_tables
 from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
-from leakgrid.results.subgroups import stand_out, worst_off
 from leakgrid.store.home import Home
 from leakgrid_workers.data.people import halved
 from leakgrid_workers.data.rows import Pool
@@ -88,19 +87,18 @@ def test_a_rare_class_that_is_memorised_is_named_though_the_whole_looks_safe(tmp
     sweep = run_in_process(spec_of(table, 250) | {"model": tree}, tmp_path)
     subgroups = sweep.subgroups()
     assert sweep.results()["leakage_auc"][0] < 0.56
-    assert stand_out(subgroups)["group"].tolist() == ["rare"]
-    assert worst_off(subgroups).startswith("The worst-off subgroup is label = rare")
+    assert subgroups.query("leakage_auc_floor > overall_leakage_auc")["group"].tolist() == ["rare"]
     first_screen = sweep.report(tmp_path / "page.html").read_text().partition("<h2")[0]
-    assert "Worst off are the rows with label = rare: their leakage AUC is 0.9" in first_screen
+    assert "Worst off are the rows with label = rare. Their leakage AUC is 0.9" in first_screen
 
 
 def test_many_subgroups_that_leak_alike_single_nobody_out(tmp_path):
     table = visits(400).drop(columns=["patient", "site"]).assign(lot=lambda table: table.index % 80)
     spec = spec_of(table, 300, drop="lot", categories=[]) | {"model": "logistic", "audit": {"by": "lot"}}
     spec["data"]["table"] = table.assign(lot=table["lot"].map("lot {}".format))
-    subgroups = run_in_process(spec, tmp_path).subgroups()
-    assert subgroups["leakage_auc"].max() > 0.65
-    assert worst_off(subgroups).startswith("No subgroup clearly leaks more")
+    sweep = run_in_process(spec, tmp_path)
+    assert sweep.subgroups()["leakage_auc"].max() > 0.65
+    assert answer_of(sweep).brief.answer[-1].startswith("No class or lot is clearly worse off")
 
 
 def test_a_published_tables_columns_are_subgroups_and_a_new_one_retrains_nothing(tmp_path):

@@ -9,8 +9,8 @@ from leakgrid.plans.description import begin
 from leakgrid.plans.plan import make_plan
 from leakgrid.plans.winner import winner_plan
 from leakgrid.store.checkpoints import Checkpoints
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.jobs.job import has_bf16
 

@@ -12,7 +12,7 @@ from helpers import job_for, run_in_process, signals_of, write_tables
 from leakgrid import fisher_information_loss
 from leakgrid.results.curves import decile_table
 from leakgrid.spec.sources import load
-from leakgrid.store.ledger import open_ledger
+from leakgrid.store.database import open_ledger
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.data.images import Digits
 from leakgrid_workers.data.sources import open_source

@@ -1,4 +1,4 @@
-"""A method and a family that exist only in this file go from a spec to a verdict and a report."""
+"""A method, a family, an attack and a flag that exist only in this file reach every result."""
 
 import pickle
 from dataclasses import replace
@@ -7,11 +7,15 @@ from typing import Annotated, Literal
 import numpy as np
 import pytest
 from pydantic import Field
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
 
-from helpers import job_for, run_in_process
+from helpers import gate, job_for, run_in_process
 from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
+from leakgrid_workers.audit.attacks import ATTACKS, Attack
+from leakgrid_workers.audit.flags import FLAGS, Effect, Flag
 from leakgrid_workers.base.arrays import pack
 from leakgrid_workers.base.fields import Number
 from leakgrid_workers.data.images import Digits
@@ -95,17 +99,16 @@ def spec_of(model, *methods, **more):
 def test_a_new_method_and_a_new_family_get_a_verdict_and_a_report(tmp_path, monkeypatch, model, has_fil):
     """A loss of ln 10 is that of guessing, so an mlp that is kept there has learnt next to nothing."""
     sweep = run_in_process(spec_of(model, "standard", "flooding", train={"flood_level": 2.3}), tmp_path)
-    results, (row,) = sweep.results(), sweep.comparison().to_dict("records")
+    results, (row,) = sweep.results(), sweep.verdicts().to_dict("records")
     assert list(results["status"]) == ["finished"] * 2
     assert results["fil_mean"].notna().all() == has_fil
     assert (row["method"], row["epsilon"], row["verdict"]) == ("flooding", 0, "leaks less")
-    assert list(sweep.verdicts()["verdict"]) == ["leaks less"]
 
     page = sweep.report(tmp_path / "report.html").read_text("utf-8")
-    for expected in ("flooding: leaks less at n = 60", Flooding.LABEL, Flooding.STYLE[0], "flood_level: 2.3"):
+    for expected in ("flooding training leaks less at n = 60", Flooding.LABEL, Flooding.STYLE[0], "flood_level: 2.3"):
         assert expected in page
     monkeypatch.delitem(METHODS, "flooding")  # as when an earlier leakgrid opens the home
-    assert "flooding: leaks less" in sweep.report(tmp_path / "report.html").read_text("utf-8")
+    assert "flooding training leaks less" in sweep.report(tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_methods_name_and_settings_are_in_its_keys(tmp_path):
@@ -147,3 +150,41 @@ def test_a_stack_takes_the_methods_own_step_or_is_not_used(method):
     assert (together is None) == (method == "mixing")
     for job, trained in zip(jobs, together or (), strict=False):
         assert pack(trained.weights, compress=False) == execute(job, source).weights
+
+
+ORACLE = Attack(
+    "oracle",
+    "it is simply told which rows are members, as no real attack may be.",
+    lambda evidence: evidence.rows["member"] - 0.5,
+    references=2,
+    reputation=9,
+)
+TOO_GOOD = Flag(
+    Effect.HIDES,
+    "An attack is always right, which is too good to be true.",
+    "Take the oracle away.",
+    lambda cell: cell.metrics["leakage_auc"] == 1,
+)
+
+
+@pytest.mark.parametrize("kind", ["sweep", "audit"])
+def test_a_new_attack_and_a_new_flag_reach_the_results_the_report_and_the_gate(tmp_path, monkeypatch, audit, kind):
+    monkeypatch.setitem(ATTACKS, "oracle", ORACLE)
+    monkeypatch.setitem(FLAGS, "too_good", TOO_GOOD)
+    if kind == "sweep":
+        found = run_in_process(spec_of("neighbours", "flooding", audit={"references": 2}, repeats=4), tmp_path)
+    else:
+        x, y = load_digits(return_X_y=True)
+        model = RandomForestClassifier(3, max_depth=4, random_state=0).fit(x[:150], y[:150])
+        found = audit(model, (x[:150], y[:150]), (x[150:300], y[150:300]), references=6)
+    (row,) = found.results().to_dict("records")
+    assert (row["mia_oracle_auc"], row["leakage_auc"], row["leakage_attack"]) == (1, 1, "oracle")
+    assert "too_good" in row["flags"].split()
+    assert set(found.subgroups()["leakage_attack"]) == set(found.most_exposed()["attack"]) == {"oracle"}
+
+    page = found.report(tmp_path / "report.html").read_text("utf-8")
+    for expected in ("By the oracle attack", "oracle score", ORACLE.meaning, TOO_GOOD.explanation, TOO_GOOD.remedy):
+        assert expected in page
+    by_attack, by_accuracy = gate(found, {"mia_oracle_auc": 1, "test_accuracy": 1}).to_dict("records")
+    assert (by_attack["value"], by_attack["passed"], by_accuracy["passed"]) == (1, False, True)
+    assert by_attack["why"] == f"It is flagged too_good. {TOO_GOOD.explanation}"

@@ -1,18 +1,20 @@
 """A search's spec, ranking and proposals, with no Ray."""
 
-import pandas as pd
+from dataclasses import replace
+
 import pytest
 
 import gaussian_search
 from leakgrid import InputError
 from leakgrid.engine.rounds import Lattice
+from leakgrid.findings.judge import judge
 from leakgrid.plans.plan import make_plan
 from leakgrid.plans.winner import floor_verdicts, winner_plan
-from leakgrid.results.briefs import search_brief
-from leakgrid.results.cells import frontier_table
+from leakgrid.results.trials import frontier_table
 from leakgrid.spec.model import Search
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import CellRecord
+from leakgrid.words.answer import brief
+from made_up import made_up_cell, made_up_results
 
 SPEC = {
     "name": "search",
@@ -28,17 +30,15 @@ def home(tmp_path):
     return Home(tmp_path)
 
 
-def cell(position, auc, accuracy, adversarial=0.5):
-    metrics = {"membership_auc": auc, "mia_adversarial_loss_auc": adversarial, "test_accuracy": accuracy}
-    audit = auc and {"metrics": metrics, "flags": [], "theory": {"none": None}}
-    facts, settings = {"repeats": 4, "eval_epsilon": 0.1}, {"audit.attacks": ["adversarial_loss"]}
-    return CellRecord(position, "", {"n": 1}, settings, facts, None if auc else "diverged", audit, 0)
+def cell(position, auc, accuracy):
+    made = made_up_cell(position, auc or 0, None, status="finished" if auc else "failed", test_accuracy=accuracy)
+    return replace(made, position=position)
 
 
-def test_cells_rank_by_floors_and_then_by_their_strongest_attack_on_either_side_of_chance():
+def test_cells_rank_by_floors_and_then_by_their_leakage_on_either_side_of_chance():
     cells = [
         cell(0, 0.51, 0.7),
-        cell(1, 0.55, 0.9, adversarial=0.9),
+        cell(1, 0.9, 0.9),
         cell(2, 0.30, 0.9),
         cell(3, 0.60, 0.8),
         cell(4, None, None),
@@ -48,16 +48,20 @@ def test_cells_rank_by_floors_and_then_by_their_strongest_attack_on_either_side_
     assert table.index.tolist() == [3, 2, 1, 0, 5, 4]
     assert table.index[table["chosen"]].tolist() == [3]
     assert sorted(table.index[table["on_frontier"]]) == [0, 2, 3]
-    assert table.loc[1, ["metric", "leakage"]].tolist() == ["mia_adversarial_loss_auc", 0.9]
+    assert table.loc[1, ["metric", "leakage"]].tolist() == ["leakage_auc", 0.9]
     assert not frontier_table(cells, Search(min_test_accuracy=0.95))["chosen"].any()
 
 
 def test_a_search_whose_cells_all_failed_does_not_blame_the_floor():
-    cells, search = [cell(0, None, None)], Search(min_test_accuracy=0.8)
-    cells[0].axes["method"] = "standard"
-    cells[0].settings.update({"model.kind": "mlp", "data.kind": "digits"})
-    brief = search_brief(cells, search, frontier_table(cells, search), None, pd.DataFrame(), "s")
-    assert brief.answer == ["No way of training has finished, so nothing was measured."]
+    results = made_up_results([cell(0, None, None)], "search")
+    assert brief(results, judge(results)).answer == ["No way of training has finished, so nothing was measured."]
+
+
+def test_the_answer_names_the_cell_that_was_measured_again_even_if_another_now_ranks_first():
+    results = made_up_results([cell(10, 0.55, 0.9), cell(20, 0.6, 0.9)], "search")
+    results = replace(results, fresh=[made_up_cell(20, 0.62, 0.01)])
+    first, second = brief(results, judge(results)).answer
+    assert ("0.620" in first, "chose standard training at n = 20" in second) == (True, True)
 
 
 def test_proposals_reach_the_analytic_optimum_from_twenty_seeds_and_repeat_no_cell(home):
@@ -96,6 +100,7 @@ def test_a_floor_is_judged_by_the_whole_interval():
         ("search.min_test_accuracy=90", "must be at most 1"),
         ("search.min_robust_accuracy=0.5", "needs audit.epsilon"),
         ("search.minimise=fil_mean", "'fil_mean' is not known"),
+        ("search.minimise=strongest_auc", "leakage_auc"),
         ("search.minimize=loss_gap", "Did you mean 'minimise'"),
         ("grid.seed=[0, 1]", "how to measure"),
         ("grid.audit.pgd_steps=[1, 20]", "how to measure"),

@@ -18,7 +18,7 @@ SPEC = {
     "train": {"epochs": 3},
     "audit": {"references": 4, "pgd_steps": 2},
 }
-READERS = ["results wide", "results wide --most-exposed 2", "verdict wide", "compare wide", "subgroups wide", "list"]
+READERS = ["results wide", "results wide --most-exposed 2", "verdict wide", "subgroups wide", "list"]
 
 
 def test_commands_fit_80_columns_and_name_a_next_one(project):

@@ -10,9 +10,7 @@ import pytest
 from helpers import run_in_process
 from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
-from leakgrid.results.cells import results_table
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_theory import loss_gap, membership
 from leakgrid_workers.data.config import Gaussian
 from leakgrid_workers.data.rows import GaussianSource
@@ -53,14 +51,6 @@ def test_noisy_cells_follow_their_own_curves_and_have_no_fil(noisy):
     assert list(hayes["theory_loss_gap_hayes"]) == list(loss_gap(**arguments, label_noise=0.25))
     assert list(hayes["theory_membership_auc"]) == list(membership(**arguments, label_noise=0.25).auc)
     assert (hayes["loss_gap_low"] > loss_gap(**arguments)).all()
-
-
-def test_audits_stored_without_predictions_get_them_when_read(noisy):
-    with open_ledger(noisy._home) as ledger:
-        cells = list(ledger.cells(noisy.id))
-    for cell in cells:
-        del cell.audit["theory"]
-    pd.testing.assert_frame_equal(results_table(cells), noisy.results())
 
 
 def test_the_papers_recipe_is_found_to_differ(tmp_path):

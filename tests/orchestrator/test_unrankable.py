@@ -37,13 +37,13 @@ def test_references_that_are_copies_of_the_target_are_flagged_and_nobody_is_name
     assert list(sweep.results()["flags"].str.contains("copied_references")) == [True, True]
     assert sweep.most_exposed(5).empty
     assert "Nobody is named" in project.call("results", "alike", "--most-exposed", "5").stdout
-    flags = sweep.comparison("all").set_index("metric")["flags"].fillna("")
-    assert ["copied_references" in flags[name] for name in ("mia_lira_auc", "membership_auc")] == [True, False]
+    flags = [sweep.verdicts(name)["flags"][0] for name in ("mia_lira_auc", "membership_auc")]
+    assert ["copied_references" in str(each) for each in flags] == [True, False]
     assert "whichever rows they were trained on" in sweep.report(tmp_path / "page.html").read_text("utf-8")
 
-    # As the first release stored it. Running the spec again adds the flag.
+    # As a record of an earlier version could be. Running the spec again adds the flag.
     with closing(sqlite3.connect(project.folder / ".leakgrid" / "ledger.db")) as ledger, ledger:
-        ledger.execute("UPDATE audits SET body = json_set(json_remove(body, '$.revision'), '$.flags', json('[]'))")
+        ledger.execute("UPDATE audits SET version = 1, body = json_set(body, '$.flags', json('[]'))")
     assert sweep.results()["flags"].isna().all()
     assert run_in_process(spec, project.folder / ".leakgrid").results()["flags"].str.contains("copied").all()
 

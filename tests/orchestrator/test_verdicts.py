@@ -17,11 +17,11 @@ from helpers import from_losses, run_in_process
 from leakgrid import InputError
 from leakgrid.plans.description import resolved_spec
 from leakgrid.plans.plan import make_plan
-from leakgrid.results import verdict_words
-from leakgrid.results.cells import details_of
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.terminal.plans import summarise
+from leakgrid.words import markup
+from leakgrid.words import verdicts as verdict_words
 from leakgrid_workers.base.errors import NumericalError
 
 METHODS = ["standard", "fgsm", "fgsm_rs", "pgd"]
@@ -57,17 +57,15 @@ def test_auto_adds_repeats_only_where_a_comparison_is_open(auto):
 
 def test_the_interval_is_students_with_the_level_shared_among_comparisons_and_looks(auto):
     with open_ledger(auto._home) as ledger:
-        standard, fgsm, *_ = (details_of(ledger, cell).samples["leakage_auc"].values for cell in ledger.cells(auto.id))
+        standard, fgsm, *_ = (
+            ledger.details(cell.audit).samples["leakage_auc"].values for cell in ledger.cells(auto.id)
+        )
     row = auto.verdicts().iloc[0]
     expected = stats.ttest_rel(fgsm, standard[:6]).confidence_interval(1 - 0.05 / (3 * 4))
     assert [row["difference_low"], row["difference_high"]] == pytest.approx(list(expected))
     assert [row["value"], row["baseline_value"]] == pytest.approx([fgsm.mean(), standard[:6].mean()])
     assert (row["attack"], row["baseline_attack"], row["baseline"]) == ("malt_median",) * 2 + ("method = standard",)
     assert row["test_accuracy_difference_low"] < row["test_accuracy_difference"] < row["test_accuracy_difference_high"]
-
-    compared = auto.comparison().iloc[0]
-    assert compared["difference"] == pytest.approx(row["difference"])
-    assert compared["p_holm"] == pytest.approx(3 * 4 * stats.ttest_rel(fgsm, standard[:6]).pvalue)
 
 
 @pytest.mark.parametrize("stop_after", [3, 30, 50])
@@ -194,9 +192,9 @@ def test_every_format_has_the_verdicts_and_says_that_stronger_attacks_were_not_t
 def test_a_users_text_stays_text_in_markdown_and_latex(auto):
     table = auto.verdicts()
     table.insert(3, "data.path", r"<b>a|b_1 & 5%\input{x}")
-    assert r"| &lt;b&gt;a\|b_1 &amp; 5%\\input{x} |" in verdict_words.markdown(table)
-    assert r"\textless{}b\textgreater{}a\textbar{}b\_1 \& 5\%\textbackslash{}input\{x\}" in verdict_words.latex(table)
-    assert verdict_words.latex(table).isascii()
+    assert r"| &lt;b&gt;a\|b_1 &amp; 5%\\input{x} |" in markup.markdown(table)
+    assert r"\textless{}b\textgreater{}a\textbar{}b\_1 \& 5\%\textbackslash{}input\{x\}" in markup.latex(table)
+    assert markup.latex(table).isascii()
 
 
 def test_sizes_with_few_non_members_are_flagged_where_references_are_used(tmp_path):
@@ -244,7 +242,7 @@ def test_an_old_audit_at_a_look_that_is_never_reached_is_kept(tmp_path):
     old = run_in_process(spec | {"repeats": 12}, tmp_path, made_up)
     expected = old.results()
     with closing(sqlite3.connect(tmp_path / "ledger.db")) as ledger, ledger:
-        ledger.execute("UPDATE audits SET body = json_remove(body, '$.revision', '$.leakage_attacks')")
+        ledger.execute("UPDATE audits SET version = 1")
     assert set(run_in_process(spec | {"repeats": "auto"}, tmp_path, made_up).results()["repeats"]) == {6}
     pd.testing.assert_frame_equal(old.results(), expected)
 

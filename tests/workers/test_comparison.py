@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import from_losses
 from leakgrid_workers.audit.cell import audit
-from leakgrid_workers.audit.intervals import LEVEL, Sample, difference, holm, p_value
+from leakgrid_workers.audit.intervals import LEVEL, Sample, difference
 
 
 def sample(values, paired=False):
@@ -18,22 +16,12 @@ def test_a_difference_is_the_paired_t_test_over_units(paired):
     first, second = np.random.default_rng(0).random((2, 8))
     expected = stats.ttest_rel(*(values.reshape(-1, 1 + paired).mean(axis=1) for values in (first, second)))
     found = difference(sample(first, paired), sample(second, paired), 100)
-    assert (p_value(found), *found.interval()) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
-
-
-@given(p=st.lists(st.floats(0, 1) | st.just(np.nan), min_size=1, max_size=8), level=st.floats(0.001, 0.9))
-def test_adjusted_p_values_reject_what_holms_procedure_does(p, level):
-    rejected = []
-    for index in sorted(range(len(p)), key=lambda index: np.nan_to_num(p[index], nan=2)):
-        if not p[index] * (len(p) - len(rejected)) < level:
-            break
-        rejected.append(index)
-    assert set(np.flatnonzero(holm(np.array(p)) < level)) == set(rejected)
+    assert found.interval() == pytest.approx(tuple(expected.confidence_interval()))
 
 
 def test_units_that_agree_exactly_are_not_certainty():
-    assert p_value(difference(sample([1, 1]), sample([0.75, 0.75]), 4)) > 0.3
-    assert p_value(difference(sample([1] * 6), sample([0.75] * 6), 6000)) < 1e-4
+    assert difference(sample([1, 1]), sample([0.75, 0.75]), 4).interval(0.3)[0] < 0
+    assert difference(sample([1] * 6), sample([0.75] * 6), 6000).interval(1e-4)[0] > 0
 
 
 def test_rows_that_both_methods_share_cancel_in_a_fixed_split():
@@ -59,7 +47,7 @@ def test_methods_that_leak_alike_rarely_get_any_verdict(n, repeats):
             audit(from_losses(*rows + rng.normal(0, 0.5, rows.shape)), repeats, ["malt_median"]).details.samples
             for _ in range(5)
         )
-        p = [[p_value(difference(each[name], standard[name], n * repeats)) for each in methods] for name in metrics]
-        wrong.append([(holm(np.array(each)) < LEVEL).any() for each in p])
+        found = [[difference(each[name], standard[name], n * repeats) for each in methods] for name in metrics]
+        wrong.append([any(np.prod(each.interval(LEVEL / len(methods))) > 0 for each in row) for row in found])
     print("share of sweeps with a wrong verdict", np.mean(wrong, axis=0))
     assert all(stats.binomtest(count, 200, LEVEL, "greater").pvalue > 0.01 for count in np.sum(wrong, axis=0))

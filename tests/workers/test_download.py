@@ -7,7 +7,6 @@ import pickle
 import shutil
 import tarfile
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,27 +45,11 @@ def publish_cifar(dataset, site, address):
     }
 
 
-class Site(http.server.SimpleHTTPRequestHandler):
-    """It serves ranges, and while a file has a `.cut` beside it, hangs up half-way."""
-
-    def do_GET(self):
-        if not (file := Path(self.translate_path(self.path))).is_file():
-            return self.send_error(404)
-        first = int(self.headers.get("Range", "0").strip("bytes=-"))
-        content = file.read_bytes()[first:]
-        with (Path(self.directory) / "asked").open("a") as log:
-            print(first, file=log)
-        self.send_response(206 if first else 200)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        return self.wfile.write(content[: len(content) // 2] if file.with_suffix(".cut").exists() else content)
-
-
 @pytest.fixture
 def site(tmp_path, monkeypatch, made_up_mnist):
     folder = tmp_path / "site"
     write_mnist(folder)
-    handler = functools.partial(Site, directory=folder)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         address = f"http://127.0.0.1:{server.server_port}/"
         resources = [(name, md5(folder / name)) for name, _ in datasets.MNIST.resources]
@@ -106,22 +89,11 @@ def test_a_failed_or_altered_download_says_what_to_put_where(tmp_path, site, con
     assert isinstance(open_source(config, [tmp_path / "home"]), Absent)
 
 
-def test_an_interrupted_download_goes_on_from_where_it_stopped(tmp_path, site):
-    archive = site / datasets.CIFAR10.filename
-    archive.with_suffix(".cut").touch()
-    with pytest.raises(InputError, match="fetches only the rest"):
-        download(Cifar10(), [tmp_path / "home"])
-    archive.with_suffix(".cut").unlink()
-    download(Cifar10(), [tmp_path / "home"])
-    assert (site / "asked").read_text().split() == ["0", str(archive.stat().st_size // 2)]
-    np.testing.assert_array_equal(open_source(Cifar10(), [tmp_path / "home"]).stored[:30].ravel(), PIXELS.ravel())
-
-
 def test_a_table_is_downloaded_only_if_it_matches_its_checksum(tmp_path, site, monkeypatch):
     text = b"race,age,height,weight,amiodarone,decr,cyp2c9,vkorc1,dose\n" + b"black,1,2,3,0,1,12,TT,4\n" * 2
     (site / "iwpc-scaled.csv").write_bytes(text)
     monkeypatch.setattr(Iwpc, "ADDRESS", datasets.MNIST.mirrors[0])
-    with pytest.raises(InputError, match=r"checksum(.|\n)*Put iwpc-scaled\.csv"):
+    with pytest.raises(InputError, match=r"hash(.|\n)*Put iwpc-scaled\.csv"):
         download(Iwpc(), [tmp_path / "home"])
     assert isinstance(open_source(Iwpc(), [tmp_path / "home"]), Absent)
     monkeypatch.setattr(Iwpc, "FILES", {"iwpc-scaled.csv": hashlib.sha256(text).hexdigest()})

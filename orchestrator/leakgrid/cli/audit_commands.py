@@ -104,10 +104,12 @@ def subgroups(
     home: HomeOption = None,
 ) -> None:
     """Say who is worst off: the leakage of each class, and of each subgroup in audit.by."""
+    from leakgrid.findings.judge import judge
     from leakgrid.terminal.audits import print_subgroups
     from leakgrid.terminal.tables import show
 
-    show(named_sweep(name, home, address, token_file).subgroups(), output_format, print_subgroups)
+    sweep = named_sweep(name, home, address, token_file)
+    show(sweep.subgroups(), output_format, lambda table: print_subgroups(table, judge(sweep._stored())))
     suggest(home, address, output_format, "results", name, "--most-exposed", "10")
 
 
@@ -135,24 +137,25 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Hold results to limits, by the worse end of each interval. Exits with 3 on a breach or a missing metric."""
-    from leakgrid.results.gate import chosen_rows, judge, unchecked
-    from leakgrid.terminal.audits import print_checks, warn_of_doubts
-    from leakgrid.terminal.tables import show
+    from leakgrid.findings.gate import checks
+    from leakgrid.findings.judge import judge
+    from leakgrid.terminal.audits import print_checks
+    from leakgrid.terminal.tables import print_paragraphs, show
     from leakgrid.terminal.verdicts import read_axes
+    from leakgrid.words.gate import cautions, check_table
 
     limits = _limits("--max", most, min), _limits("--min", least, max)
     if against == "":
         raise InputError("--against is empty. Give it the name of a sweep or an audit.")
     if not (most or least or against):
         raise InputError("There is nothing to check. Give --max, --min or --against, as in --max leakage_auc=0.6.")
-    results = named_sweep(name, home, address, token_file).results()
-    others = chosen_rows(named_sweep(against, home, address, token_file).results(), {}) if against else None
-    rows = chosen_rows(results, read_axes("--where", where or []))
-    table = judge(rows, *limits, others, margin)
-    show(table, output_format, print_checks)
-    warn_of_doubts(table, unchecked(rows, limits[0]))
+    found = judge(named_sweep(name, home, address, token_file)._stored())
+    other = judge(named_sweep(against, home, address, token_file)._stored()) if against else None
+    made = checks(found, *limits, other, margin, read_axes("--where", where or []))
+    show(check_table(made, found.axes), output_format, lambda table: print_checks(table, found))
+    print_paragraphs([f"Caution: {text}" for text in cautions(made)], sys.stderr)
     suggest(home, address, output_format, "report", name)
-    raise typer.Exit(0 if table["passed"].all() else BREACH)
+    raise typer.Exit(0 if all(each.passed for each in made) else BREACH)
 
 
 def _limits(flag: str, options: list[str] | None, stricter: Any) -> dict[str, float]:

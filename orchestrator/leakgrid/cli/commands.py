@@ -43,9 +43,7 @@ app.add_typer(theory_commands.app, name="theory")
 app.add_typer(audit_commands.app)
 app.add_typer(service_commands.app)
 
-MetricOption = Annotated[
-    str, typer.Option(help="What is compared: a column such as membership_accuracy or mia_lira_auc.")
-]
+MetricOption = Annotated[str | None, typer.Option(help="What verdicts compare. Default: the spec's, or leakage_auc.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -205,7 +203,9 @@ def results(
     home: HomeOption = None,
 ) -> None:
     """Print a sweep's results. The table is a summary; the other formats have every column."""
-    from leakgrid.terminal.tables import print_examples, print_results, show
+    from leakgrid.findings.judge import judge
+    from leakgrid.results.cells import results_table
+    from leakgrid.terminal.tables import print_cells, print_examples, print_headline, show
 
     if per_example and most_exposed:
         raise InputError("Choose one of --per-example and --most-exposed.")
@@ -213,15 +213,19 @@ def results(
     if per_example or most_exposed:
         show(sweep.most_exposed(most_exposed) if most_exposed else sweep.examples(), output_format, print_examples)
         suggest(home, address, output_format, "subgroups", name)
+    elif output_format != "table":
+        show(sweep.results(), output_format, print)
     else:
-        show(table := sweep.results(), output_format, print_results)
+        print_headline(found := judge(stored := sweep._stored()))
+        print()
+        print_cells(table := results_table(stored.cells), found)
         suggest(home, address, output_format, "verdict" if table["method"].nunique() > 1 else "report", name)
 
 
 @app.command()
 def verdict(
     name: NameArgument,
-    metric: Annotated[str | None, typer.Option(help="What is compared. Default: the spec's, or leakage_auc.")] = None,
+    metric: MetricOption = None,
     baseline: Annotated[
         list[str] | None,
         typer.Option(
@@ -245,29 +249,13 @@ def verdict(
 
 
 @app.command()
-def compare(
-    name: NameArgument,
-    metric: MetricOption = "membership_auc",
-    output_format: FormatOption = ResultsFormat.table,
-    address: AddressOption = None,
-    token_file: TokenOption = None,
-    home: HomeOption = None,
-) -> None:
-    """Compare each method with standard training by one attack, or by each. For the answer, use verdict."""
-    from leakgrid.terminal.tables import print_comparison, show
-
-    show(named_sweep(name, home, address, token_file).comparison(metric), output_format, print_comparison)
-    suggest(home, address, output_format, "verdict", name)
-
-
-@app.command()
 def report(
     name: NameArgument,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="A folder, or an .html file for the report alone. Default: the sweep's."),
     ] = None,
-    metric: MetricOption = "membership_auc",
+    metric: MetricOption = None,
     address: AddressOption = None,
     token_file: TokenOption = None,
     home: HomeOption = None,

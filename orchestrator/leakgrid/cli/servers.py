@@ -13,8 +13,8 @@ from leakgrid.processes.children import run_child
 from leakgrid.processes.programs import Node
 from leakgrid.service import lifecycle
 from leakgrid.store import tokens
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.store.locks import Services
 from leakgrid.tracking import FIRST_PAGE
 from leakgrid_workers.base.errors import InputError, LeakgridError

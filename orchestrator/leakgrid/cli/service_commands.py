@@ -58,7 +58,7 @@ def up(
     data_dir: DataOption = None,
 ) -> None:
     """Start Ray, the MLflow UI and the theory service in the background. A port of 0 means any free one."""
-    from leakgrid.cli.serving import print_services
+    from leakgrid.cli.servers import print_services
     from leakgrid.service import lifecycle
 
     place = Home.locate(home, data_dir)
@@ -95,7 +95,7 @@ def node(
     data_dir: DataOption = None,
 ) -> None:
     """Run a Ray node until Ctrl-C, with Ray's telemetry off and its token on."""
-    from leakgrid.cli.serving import serve_node
+    from leakgrid.cli.servers import serve_node
     from leakgrid_workers.base.errors import InputError
 
     ports = {name: port for name, port in (("ray", ray_port), ("dashboard", dashboard_port)) if port is not None}
@@ -186,12 +186,13 @@ def sync(
 ) -> None:
     """Publish to MLflow whatever an outage or a crash left out."""
     from leakgrid.cluster.addresses import remote_address
-    from leakgrid.service import query, sync
+    from leakgrid.service import query
+    from leakgrid.service.sync import publish_missing
 
     if remote_address(address, home):
         print(query.ask(_jobs(home, address, token_file), "sync", name).decode())
         return
-    for line in sync.sync(Home.locate(home), name):
+    for line in publish_missing(Home.locate(home), name):
         print(line, flush=True)
     if not Home.locate(home).has_tracking_server:
         suggest(home, None, "table", "ui")

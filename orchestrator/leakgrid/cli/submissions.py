@@ -7,12 +7,13 @@ import tempfile
 import time
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import asdict, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leakgrid.processes.programs import JOB_MODULE
-from leakgrid.runs.progress import read_progress
+from leakgrid.runs.progress import MARK, Status
 from leakgrid.spec.document import nearest
 from leakgrid.store.home import Home
 from leakgrid.store.locks import Services
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 _ACCEPT_SECONDS = 120
 _JOBS_SHOWN = 20
-_SWEEP_ID = re.compile(r"^Sweep id: (\w+)$", re.MULTILINE)
 
 
 def submit(
@@ -46,8 +46,8 @@ def submit(
     try:
         while True:
             job = jobs.look(job_id)
-            progress = read_progress(log := _log(jobs, job))
-            if job.state == "finished" or (progress and progress["stage"] not in ("starting", "stopping")):
+            log, statuses = _log(jobs, job)
+            if job.state == "finished" or (statuses and statuses[-1].stage not in ("starting", "stopping")):
                 return _row(jobs, job)
             if job.is_over:
                 break
@@ -58,7 +58,7 @@ def submit(
     except KeyboardInterrupt:
         print(f"{job_id} was submitted, and goes on.", file=sys.stderr)
         raise
-    said = "\n".join(line for line in log.splitlines() if not (read_progress(line) or _SWEEP_ID.match(line))).strip()
+    said = log.strip()
     if job.exit_code == 2:
         jobs.forget(job_id)  # or it would hide the running sweep of the same name
         raise InputError(said)
@@ -123,18 +123,15 @@ def print_losses(jobs: "Submissions", home: Home) -> None:
 
 
 def _row(jobs: "Submissions", job: "Submission") -> dict[str, Any]:
-    log = _log(jobs, job)
-    own = "\n".join(line for line in log.splitlines() if line.startswith(f"{job.name}: "))
-    progress = read_progress(own) or dict.fromkeys(("cells_done", "cells", "published", "stage"))
-    if (latest := read_progress(log)) and latest != progress:
-        progress["stage"] = f"its winner: {latest['stage']}"
+    statuses, progress = _log(jobs, job)[1], dict[str, Any].fromkeys(each.name for each in fields(Status))
+    for each in statuses:
+        progress |= asdict(each) if each.name == statuses[0].name else {"stage": f"its winner: {each.stage}"}
     times = {"started": job.started, "ended": job.ended}
     return {
         "id": job.id,
-        "name": job.name,
-        "sweep_id": (found := _SWEEP_ID.search(log)) and found[1],
-        "state": job.state,
         **progress,
+        "name": job.name,
+        "state": job.state,
         **({"stage": None} if job.is_over else {}),
         **{key: at and datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds") for key, at in times.items()},
     }
@@ -144,7 +141,7 @@ def logs(jobs: "Submissions", name: str, follow: bool) -> int:
     """With `follow`, the exit code is the sweep's."""
     job, printed = find(jobs, name), 0
     while True:
-        log = _log(jobs, job)
+        log, _ = _log(jobs, job)
         print(log[printed:], end="", flush=True)
         printed = max(printed, len(log))
         if job.is_over or not follow:
@@ -166,7 +163,9 @@ def cancel(jobs: "Submissions", name: str) -> None:
     print(f"{job.id} has stopped. Its models and checkpoints are kept: submit it again to resume.", file=sys.stderr)
 
 
-def _log(jobs: "Submissions", job: "Submission") -> str:
-    """From after Ray's own preamble."""
-    _, found, rest = ("" if job.state == "starting" else jobs.log(job.id)).partition("Running entrypoint for job")
-    return rest.partition("\n")[2] if found else ""
+def _log(jobs: "Submissions", job: "Submission") -> tuple[str, list[Status]]:
+    """Return what the job wrote for people, from after Ray's own preamble, and each status that it gave."""
+    written = "" if job.state == "starting" else jobs.log(job.id)
+    lines = written.partition("Running entrypoint for job")[2].split("\n")[1:-1]  # the last may be half written
+    statuses = [Status(**json.loads(line.removeprefix(MARK))) for line in lines if line.startswith(MARK)]
+    return "".join(f"{line}\n" for line in lines if not line.startswith(MARK)), statuses

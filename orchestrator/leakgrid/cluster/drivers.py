@@ -9,8 +9,8 @@ from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import Item, Runner
 from leakgrid.plans.plan import Plan
 from leakgrid.processes.children import Link
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.families.registry import card_share
 from leakgrid_workers.settings.recipe import Recipe
 

@@ -9,8 +9,8 @@ from leakgrid.processes import loopback
 from leakgrid.processes.children import NO_LOG, Link, Notice, run_child
 from leakgrid.spec.model import Resources
 from leakgrid.store.checkpoints import Checkpoints
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.jobs.job import has_bf16
 
 THIS_MACHINE = {"RAY_ADDRESS": ""}

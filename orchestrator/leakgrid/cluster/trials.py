@@ -20,8 +20,8 @@ from leakgrid.engine.backlog import Backlog
 from leakgrid.engine.rounds import Rounds
 from leakgrid.plans.plan import Plan
 from leakgrid.processes.children import Link, Notice, Progress
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.base.errors import LeakgridError
 
 _STEP_SECONDS = 1

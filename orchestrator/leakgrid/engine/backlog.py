@@ -155,12 +155,12 @@ class Backlog:
         cell = self._cells[position]
         if not self._ledger.has_audit(cell.audit_key):
             try:
-                body, details = audit_cell(self._ledger, cell, self._plan.sources[cell.variant.data])
+                record, details = audit_cell(self._ledger, cell, self._plan.sources[cell.variant.data])
             except Exception as error:
                 yield self._fail(position, describe_error(error))
                 return
             self._ledger.save({("details", cell.audit_key): details}, {})
-            self._ledger.save_audit(cell.audit_key, body)
+            self._ledger.save_audit(cell.audit_key, record)
         del self._lacking[position]
 
     def _fail(self, position: int, cause: str) -> Notice:

@@ -9,14 +9,14 @@ import numpy as np
 
 from leakgrid.plans import description
 from leakgrid.plans.existing import GivenCell
-from leakgrid.plans.plan import Cell
+from leakgrid.plans.plan import Cell, Unit
 from leakgrid.plans.predictions import has_leftover_weights, predicted_membership
-from leakgrid.results.cells import signals_of
 from leakgrid.store.ledger import Ledger
-from leakgrid_workers.audit.cell import AUDIT_REVISION, audit, audit_epoch
+from leakgrid.store.records import AuditRecord
+from leakgrid_workers.audit.cell import audit, audit_epoch
 from leakgrid_workers.audit.one_model import audit_one_model
+from leakgrid_workers.audit.result import Audit
 from leakgrid_workers.base.arrays import Arrays, pack, unpack
-from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.data.rows import Pool, Source
@@ -24,19 +24,38 @@ from leakgrid_workers.existing.references import GivenRows
 from leakgrid_workers.signals import HISTORY, Signals
 
 _IMAGES_PER_END = 8
+_Audited = tuple[Audit, list[Unit], dict[str, Any]]
+"""The audit, the jobs whose environments it names, and the record's other fields."""
 
 
-def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, Any], bytes]:
-    """The audit's body, and its packed `Details`."""
-    if isinstance(cell, GivenCell):
-        return _audit_given(ledger, cell, source)
+def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[AuditRecord, bytes]:
+    """Return the audit's record, and its packed `Details`."""
+    is_given = isinstance(cell, GivenCell)
+    found, units, more = (_of_one_model if is_given else _of_repeats)(ledger, cell, source)
+    environments = {json.dumps(each): each for each in (ledger.environment(unit.weights_key) for unit in units)}
+    record = AuditRecord(
+        metrics=dict(sorted(found.metrics.items())),
+        flags=list(dict.fromkeys(found.flags)),
+        leakage_attacks=found.leakage_attacks,
+        subgroups=found.subgroups,
+        deciles=found.deciles,
+        environments=list(environments.values()),
+        details=cell.audit_key,
+        **more,
+    )
+    # Stored, since they take milliseconds and the row is read many times.
+    theory = predicted_membership(cell.axes, description.settings(cell), record)
+    return record.model_copy(update={"theory": theory}), pack(found.details.flatten(), compress=not is_given)
+
+
+def _of_repeats(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
     repeats, data, by_role = cell.variant.repeats, cell.variant.data, defaultdict(list)
     for unit in cell.units():
         by_role[unit.job.role].append(unit)
-    signals = {role: signals_of(ledger, [unit.signals_key for unit in units]) for role, units in by_role.items()}
+    signals = {role: ledger.signals(unit.signals_key for unit in units) for role, units in by_role.items()}
     models, shadow_batch = signals.pop("target"), signals.pop("shadow", None)
-    settings = description.settings(cell)
-    result = audit(
+    names = data.names_key if isinstance(data, OwnData) else None
+    found = audit(
         models,
         repeats,
         cell.attacks,
@@ -44,63 +63,37 @@ def audit_cell(ledger: Ledger, cell: Cell, source: Source) -> tuple[dict[str, An
         references=list(signals.values()),
         labels=data.labels,
         fixed_split=data.fixed_split,
-        has_theory=not has_leftover_weights(cell.axes, settings),
+        has_theory=not has_leftover_weights(cell.axes, description.settings(cell)),
         originals=source.originals if isinstance(source, Pool) else None,
-        classes=_class_names(ledger, data),
+        classes=_class_names(ledger, names),
         by={name: source.subgroups[name] for name in cell.variant.audit.by if isinstance(source, Pool)},
         privacy=cell.recipe.privacy,
     )
     targets = [unit for unit in by_role["target"] if unit.job.first < repeats]
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]
-    environments = [ledger.environment(unit.weights_key) for unit in targets]
-    fitted_on_members = "fitted_on_members" if data.fitted_on == "members" else None
-    no_fil = cell.family.fil_obstacle(cell.recipe, cell.scoring)
-    body = {
-        "metrics": dict(sorted(result.metrics.items())),
-        "flags": [flag for flag in (*result.flags, *cell.family.flags(cell.recipe), no_fil, fitted_on_members) if flag],
+    flags = [*found.flags, *cell.family.flags(cell.recipe), cell.family.fil_obstacle(cell.recipe, cell.scoring)]
+    flags += ["fitted_on_members"] if data.fitted_on == "members" else []
+    images = _extreme_images(cell, models, source) if "fil_mean" in found.metrics and data.shows_images else {}
+    more = {
         "curves": _mean_curves(curves[: len(targets)], [unit.job.count for unit in targets]),
         "history": _history(cell, models, curves),
-        "deciles": result.deciles,
-        "leakage_attacks": result.leakage_attacks,
-        "subgroups": result.subgroups,
-        "environments": list({json.dumps(environment): environment for environment in environments}.values()),
-        "data": f"{data.kind}, {source.description}",
+        "data": f"{data.kind}, {source.description}" + (f". {data.epsilon_unit}" if isinstance(data, OwnData) else ""),
         "signals": [unit.signals_key for unit in targets],
-        "details": cell.audit_key,
-        "revision": AUDIT_REVISION,
+        "names": names,
     }
-    if isinstance(data, OwnData):
-        body |= {"names": data.names_key, "data": f"{body['data']}. {data.epsilon_unit}"}
-    # Stored, since they take milliseconds and the row is read many times.
-    body["theory"] = predicted_membership(cell.axes, settings, body)
-    images = _extreme_images(cell, models, source) if "fil_mean" in result.metrics and data.shows_images else {}
-    return body, pack(replace(result.details, images=images).flatten())
+    return replace(found, flags=[*filter(None, flags)], details=replace(found.details, images=images)), targets, more
 
 
-def _audit_given(ledger: Ledger, cell: GivenCell, source: Source) -> tuple[dict[str, Any], bytes]:
+def _of_one_model(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
+    assert isinstance(cell, GivenCell)
     assert isinstance(source, GivenRows)
-    each = [_by_example(signals_of(ledger, [unit.signals_key])) for unit in cell.units()]
+    each = [_by_example(ledger.signals([unit.signals_key])) for unit in cell.units()]
     references = {name: np.stack([rows[name] for rows in each]) for name in each[0]} if each else {}
-    classes = [str(name) for name in Names.unpacked(ledger.load("names", cell.names_key)).classes or ()]
-    result = audit_one_model(
-        signals_of(ledger, [cell.signals_key]), references, cell.attacks, classes, source.subgroups
-    )
-    environments = {json.dumps(each): each for each in (ledger.environment(unit.weights_key) for unit in cell.units())}
-    body = {
-        "metrics": dict(sorted(result.metrics.items())),
-        "flags": list(dict.fromkeys([*result.flags, *cell.cautions])),
-        "particulars": {flag: text for flag, text in cell.cautions.items() if text},
-        "curves": {},
-        "leakage_attacks": result.leakage_attacks,
-        "subgroups": result.subgroups,
-        "environments": list(environments.values()),
-        "data": source.description,
-        "signals": [cell.signals_key],
-        "names": cell.names_key,
-        "details": cell.audit_key,
-        "revision": AUDIT_REVISION,
-    }
-    return body, pack(result.details.flatten(), compress=False)
+    classes = _class_names(ledger, cell.names_key)
+    found = audit_one_model(ledger.signals([cell.signals_key]), references, cell.attacks, classes, source.subgroups)
+    particulars = {flag: text for flag, text in cell.cautions.items() if text}
+    more = {"particulars": particulars, "data": source.description, "signals": [cell.signals_key]}
+    return replace(found, flags=[*found.flags, *cell.cautions]), cell.units(), more | {"names": cell.names_key}
 
 
 def _by_example(reference: Signals) -> Arrays:
@@ -112,9 +105,8 @@ def _by_example(reference: Signals) -> Arrays:
     return rows | {"trained_on": order < members["loss"].shape[1]}
 
 
-def _class_names(ledger: Ledger, data: DataConfig) -> list[str]:
-    names = Names.unpacked(ledger.load("names", data.names_key)).classes if isinstance(data, OwnData) else None
-    return [str(name) for name in names or ()]
+def _class_names(ledger: Ledger, key: str | None) -> list[str]:
+    return [str(name) for name in Names.unpacked(ledger.load("names", key)).classes or ()] if key else []
 
 
 def _extreme_images(cell: Cell, models: Signals, source: Source) -> Arrays:

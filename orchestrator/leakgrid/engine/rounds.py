@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 
 from leakgrid.plans.description import new_cells
 from leakgrid.plans.plan import Cell, Plan
-from leakgrid.results.cells import frontier_table
+from leakgrid.results.trials import frontier_table
 from leakgrid.store.ledger import Ledger
 from leakgrid_workers.base.arrays import Array
 

@@ -12,11 +12,11 @@ from leakgrid.plans.baselines import NOTHING_TO_JUDGE
 from leakgrid.plans.plan import Cell, Plan
 from leakgrid.plans.predictions import model_of
 from leakgrid.spec.model import Variant
-from leakgrid.store.ledger import LOOKS, STEMS, Ledger, NewCell, SweepRecord
+from leakgrid.store.ledger import Ledger, NewCell
+from leakgrid.store.records import RECORD_VERSION, SweepRecord
 from leakgrid_theory import loss_gap
 from leakgrid_workers.audit.attacks import exposure_attack
-from leakgrid_workers.audit.cell import AUDIT_REVISION
-from leakgrid_workers.audit.metrics import FLAGS
+from leakgrid_workers.audit.flags import FLAGS
 
 _PACKAGES = ("leakgrid", "torch", "torchvision", "numpy", "scipy", "scikit-learn", "ray", "mlflow")
 
@@ -166,14 +166,13 @@ def notes(plan: Plan) -> list[str]:
                 effective.add((key, value))
         audit = cell.variant.audit
         if audit.references and not audit.references_used:
-            found.append("audit.references has no effect: add an attack such as lira or rmia to audit.attacks.")
-        found += [FLAGS[flag] for flag in cell.family.flags(cell.recipe)]
+            found.append("audit.references has no effect: no attack in audit.attacks uses them.")
+        found += [FLAGS[flag].text for flag in cell.family.flags(cell.recipe)]
         skipped = [name for name in audit.attacks if name not in cell.attacks]
         found += [f"{name} doesn't apply to {cell.variant.model.kind}, and is left empty." for name in skipped]
-        if (obstacle := cell.family.fil_obstacle(cell.recipe, cell.scoring)) == "no_fil_too_large":
-            found.append(f"At n = {cell.recipe.n:,}: {FLAGS[obstacle]}")
-        elif obstacle == "no_fil_no_head":
-            found.append(f"FIL is left empty. {FLAGS[obstacle]}")
+        obstacle = cell.family.fil_obstacle(cell.recipe, cell.scoring)
+        if obstacle and cell.family.fil_kind(cell.recipe, cell.scoring) in ("exact", "proxy"):
+            found.append(f"At n = {cell.recipe.n:,}: {FLAGS[obstacle].text}")
     if len({_hessian(cell) for cell in plan.cells if cell.variant.audit.head_hessian == "auto"} - {None}) > 1:
         found.append(
             "Some cells' FIL uses the full Hessian and others' the factored one, and their scales differ. "
@@ -195,7 +194,7 @@ def notes(plan: Plan) -> list[str]:
 
 def begin(ledger: Ledger, plan: Plan) -> None:
     """Enter the sweep and its cells. A search's cells are entered later, as it picks them."""
-    audited, revised, details = ledger.audit_keys(), ledger.audit_keys(AUDIT_REVISION), ledger.keys("details")
+    audited, revised, details = ledger.audit_keys(), ledger.audit_keys(RECORD_VERSION), ledger.keys("details")
     signals, weights = ledger.keys("signals"), ledger.keys("weights")
 
     def lacks_files(cell: Cell) -> bool:
@@ -225,8 +224,6 @@ def new_cells(plan: Plan, positions: Iterable[int]) -> Iterator[NewCell]:
 
 def entry(plan: Plan, position: int, cell: Cell, is_final: bool) -> NewCell:
     """Return the cell's row in the ledger. While it may still get more repeats it names no audit, and so is pending."""
-    body: dict[str, Any] = {"name": cell.name, "axes": cell.axes, "settings": settings(cell), "facts": facts(cell)}
-    body["settings"][STEMS] = cell.stems
-    if plan.spec.looks:
-        body["settings"][LOOKS] = [[repeats, cell.at(repeats).audit_key] for repeats in plan.spec.looks]
-    return position, cell.audit_key if is_final else "", body
+    looks = [[repeats, cell.at(repeats).audit_key] for repeats in plan.spec.looks]
+    body = {"name": cell.name, "axes": cell.axes, "settings": settings(cell), "facts": facts(cell)}
+    return position, cell.audit_key if is_final else "", body | {"stems": cell.stems, "looks": looks}

@@ -10,8 +10,8 @@ from leakgrid.plans.plan import Cell, Plan, Unit, digest
 from leakgrid.spec.audit import AuditConfig
 from leakgrid.spec.model import Resources, Spec, Variant
 from leakgrid.store.ledger import Kind, stem_of
-from leakgrid_workers.audit.cell import AUDIT_VERSION
-from leakgrid_workers.audit.one_model import attacks_for
+from leakgrid_workers.audit.attacks import attacks_for
+from leakgrid_workers.audit.result import AUDIT_VERSION
 from leakgrid_workers.base.arrays import pack
 from leakgrid_workers.existing.references import GivenRows, assign_rows
 from leakgrid_workers.existing.scored import Scored

@@ -16,8 +16,8 @@ from leakgrid.spec.model import Question, Spec, Variant
 from leakgrid.spec.sources import load
 from leakgrid.spec.validation import validate
 from leakgrid.store.home import Home, PathLike
-from leakgrid_workers.audit.cell import AUDIT_VERSION
 from leakgrid_workers.audit.metrics import CANARY_METRICS
+from leakgrid_workers.audit.result import AUDIT_VERSION
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.own.config import OwnData
@@ -43,12 +43,6 @@ def digest(*parts: Any) -> str:
 def _scoring_key(scoring: Scoring | None, noise: dict[str, Any]) -> str:
     settings = (scoring.model_dump(exclude_none=True) if scoring else {}) | noise
     return digest(SIGNALS_VERSION, settings) if settings else str(SIGNALS_VERSION)
-
-
-def plain_reference_key(target_key: str, reference: int, noise: dict[str, Any]) -> str:
-    """From the key of a target's signals, that of a reference which was not attacked. `noise` is its `release`."""
-    recipe_key, _, block, _ = target_key.split("/")
-    return f"{recipe_key}/reference{reference}/{block}/{_scoring_key(None, noise)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +87,7 @@ class Cell:
 
     @property
     def stems(self) -> list[str]:
-        """The first parts of the keys of what it stores, its audits aside. That of its models is first."""
+        """The first parts of the keys of what it stores, its audits aside."""
         return [self.recipe_key, *([self.variant.data.names_key] if isinstance(self.variant.data, OwnData) else [])]
 
     def at(self, repeats: int) -> "Cell":
@@ -157,7 +151,7 @@ class Plan:
     def sweep_id(self) -> str:
         cells = [(cell.axes, cell.audit_key, cell.example_repeats) for cell in self.cells]
         search, verdict = self.spec.search, self.spec.verdict
-        asked = [search.model_dump()] if search else [verdict.as_written(), self.spec.looks] if verdict else []
+        asked = [search.as_keyed()] if search else [verdict.as_written(), self.spec.looks] if verdict else []
         return digest(self.spec.name, cells, *asked)
 
     @cached_property

@@ -5,10 +5,11 @@ from typing import Any, get_args
 
 from scipy.special import stdtrit
 
-from leakgrid.store.ledger import CellRecord
+from leakgrid.store.records import AuditRecord, CellRecord
 from leakgrid_theory import Measurement
 from leakgrid_theory._overlay import Metric, predict
 from leakgrid_theory.tables import Model
+from leakgrid_workers.audit.flags import Effect, with_effect
 
 HAYES_MODEL = "linear_loss"
 """The one kind of model that the theory is about. Its family can't say so, since it must not know the theory."""
@@ -29,7 +30,7 @@ def has_leftover_weights(axes: dict[str, Any], settings: dict[str, Any]) -> bool
     return bool(model and descends and axes["epsilon"] > model.mu * (1 - 2 * model.label_noise) * (1 + 1e-9))
 
 
-def predicted_membership(axes: dict[str, Any], settings: dict[str, Any], audit: dict[str, Any]) -> dict[str, Any]:
+def predicted_membership(axes: dict[str, Any], settings: dict[str, Any], audit: AuditRecord) -> dict[str, Any]:
     """The columns of a finished cell's row that predict its attacks."""
     if not (model := model_of(settings)):
         return {}
@@ -50,9 +51,9 @@ def measurements(cells: list[CellRecord]) -> list[Measurement]:
 
 
 def _measurement(
-    metric: Any, axes: dict[str, Any], repeats: int, audit: dict[str, Any], model: Model, label: str
+    metric: Any, axes: dict[str, Any], repeats: int, audit: AuditRecord, model: Model, label: str
 ) -> Measurement:
-    metrics, converged, error = audit["metrics"], "not_converged" not in audit["flags"], None
+    metrics, converged, error = audit.metrics, not with_effect(audit.flags, Effect.DISTORTS), None
     if f"{metric}_low" in metrics:
         # An interval may be clipped on one side.
         reach = max(metrics[metric] - metrics[f"{metric}_low"], metrics[f"{metric}_high"] - metrics[metric])

@@ -4,8 +4,8 @@ from typing import Any
 
 from leakgrid.plans.plan import Plan
 from leakgrid.spec.inputs import run_apart
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.data.sources import Absent
 from leakgrid_workers.jobs.job import Job
 from leakgrid_workers.jobs.rehearsal import smallest_batch

@@ -7,8 +7,10 @@ from typing import Any
 
 from leakgrid.plans.baselines import cells_where
 from leakgrid.plans.plan import Cell, Plan, cells_of, make_plan
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
-from leakgrid.store.ledger import CellRecord, open_ledger
+from leakgrid.store.ledger import stem_of
+from leakgrid.store.records import CellRecord
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.jobs.whole_model import rebuilt
@@ -19,7 +21,7 @@ def trained_model(
 ) -> Any:
     with open_ledger(home) as ledger:
         sweep = ledger.sweep(sweep_id)
-        if sweep.is_audit:
+        if sweep.kind == "audit":
             raise InputError(f"{sweep.name} is an audit of your own model, and leakgrid kept only its predictions.")
         record = _one_cell(list(ledger.cells(sweep_id)), where, repeat)
         plan = make_plan(spec or sweep.spec, home)
@@ -56,8 +58,9 @@ def _one_cell(cells: list[CellRecord], where: Mapping[str, Any], repeat: int) ->
 
 def _planned(plan: Plan, record: CellRecord) -> Cell:
     """Find the cell by its key, which proves that the data and the code are those that it was trained with."""
+    stem = stem_of(record.audit.signals[0]) if record.audit else None
     mixed = cells_of(plan.spec.model_copy(update={"mixed_by_default": True}), plan.sources.__getitem__)
-    if cell := next((cell for cell in (*plan.cells, *mixed) if cell.recipe_key == record.models_stem), None):
+    if cell := next((cell for cell in (*plan.cells, *mixed) if cell.recipe_key == stem), None):
         return cell
     if plan.absent:
         raise InputError(f"The {plan.absent[0].config.kind} files were not found. Pass data_dir to leakgrid.load.")

@@ -11,19 +11,19 @@ import pandas as pd
 
 from leakgrid.plans.baselines import BadQuestion, checked_question
 from leakgrid.plans.winner import winner_name
-from leakgrid.reports.outputs import outdated, recorded_cells, write_report
-from leakgrid.results.cells import attacks_of, lack_details, results_table
-from leakgrid.results.comparison import DEFAULT_METRIC, comparison_table, known_metric
+from leakgrid.reports.outputs import Answered, write_report
+from leakgrid.results.cells import attacks_of, results_table
 from leakgrid.results.curves import residual_table
 from leakgrid.results.defences import defence_table
 from leakgrid.results.examples import examples_table, exposed_table
+from leakgrid.results.stored import Results
 from leakgrid.results.subgroups import subgroup_table
 from leakgrid.results.verdicts import verdict_table
 from leakgrid.spec.document import Document, nearest
 from leakgrid.spec.model import Question
 from leakgrid.spec.sections import expand
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
-from leakgrid.store.ledger import CellRecord, Ledger, open_ledger
 from leakgrid.store.locks import is_held
 from leakgrid_workers.base.errors import InputError
 
@@ -40,13 +40,12 @@ class Sweep:
 
     def results(self) -> pd.DataFrame:
         """A row per cell."""
-        with open_ledger(self._home) as ledger:
-            return results_table(recorded_cells(ledger, self.id))
+        return results_table(self._stored().cells)
 
     def examples(self) -> pd.DataFrame:
         """A row per cell, repeat and example."""
         with open_ledger(self._home) as ledger:
-            return examples_table(ledger, recorded_cells(ledger, self.id))
+            return examples_table(ledger, Results.read(ledger, self.id).cells)
 
     def verdicts(
         self, metric: str | None = None, baseline: Mapping[str, Any] | str | None = None, margin: float | None = None
@@ -55,46 +54,28 @@ class Sweep:
 
         The arguments replace those of the spec's `verdict` section. `baseline` is such as {"train.weight_decay": 0}.
         """
-        given = {"metric": metric, "baseline": baseline, "margin": margin}
         with open_ledger(self._home) as ledger:
-            cells = self._comparable(ledger)
-            written = ledger.sweep(self.id).spec.get("verdict", {})
-            values = written | {key: value for key, value in given.items() if value is not None}
-            document = Document("What was asked", {"verdict": values})
-            try:
-                for _, question in expand(document, "verdict", {}):
-                    axes = [cell.axes for cell in cells]
-                    return verdict_table(ledger, cells, checked_question(question, axes, attacks_of(cells)))
-            except BadQuestion as error:
-                document.report(("verdict", error.key), str(error))
-        raise InputError(" ".join(f"{key.removeprefix('verdict.')}: {text}" for _, key, text in document.problems))
+            results = Results.read(ledger, self.id)
+            return verdict_table(
+                ledger, results.cells, _asked(results, metric=metric, baseline=baseline, margin=margin)
+            )
 
     def defences(self) -> pd.DataFrame:
         """For a sweep of defences, a row per way of training, with the least leakage first. Otherwise no rows."""
-        with open_ledger(self._home) as ledger:
-            question = Question(**ledger.sweep(self.id).spec.get("verdict", {}))
-            return defence_table(recorded_cells(ledger, self.id), question)
-
-    def comparison(self, metric: str = DEFAULT_METRIC) -> pd.DataFrame:
-        """A row per robust cell: its `metric` minus that of standard training, with a verdict. "all" gives each."""
-        with open_ledger(self._home) as ledger:
-            cells = self._comparable(ledger)
-            metric = known_metric(metric, cells, also=["all"])
-            table = comparison_table(ledger, cells)
-        return table if metric == "all" else table[table["metric"] == metric].reset_index(drop=True)
+        results = self._stored()
+        return defence_table(results.cells, results.question)
 
     def most_exposed(self, top: int = 10) -> pd.DataFrame:
         """For each cell, the `top` members that its best attack is surest of."""
         if not isinstance(top, Integral) or top < 1:
             raise InputError(f"top must be a whole number from 1, not {top!r}.")
         with open_ledger(self._home) as ledger:
-            return exposed_table(ledger, self._with_details(recorded_cells(ledger, self.id)), top)
+            return exposed_table(ledger, Results.read(ledger, self.id).cells, top)
 
     def subgroups(self) -> pd.DataFrame:
         """A row per cell and subgroup, with its leakage: each class, and each value of the columns in `audit.by`."""
-        with open_ledger(self._home) as ledger:
-            cells = self._with_details(recorded_cells(ledger, self.id))
-            return subgroup_table(ledger, cells, list(cells[0].axes))
+        cells = self._stored().cells
+        return subgroup_table(cells, list(cells[0].axes))
 
     def model(
         self,
@@ -115,37 +96,47 @@ class Sweep:
 
     def theory(self) -> pd.DataFrame:
         """A row per `linear_loss` cell and predicted metric, with a verdict. `attrs["summary"]` judges them all."""
-        with open_ledger(self._home) as ledger:
-            table, summary = residual_table(recorded_cells(ledger, self.id))
+        table, summary = residual_table(self._stored().cells)
         if table.empty:
             raise InputError(f"{self.name} has no finished linear_loss cell, and the theory is of that model alone.")
         table.attrs["summary"] = summary
         return table
 
-    def report(self, output: PathLike | None = None, metric: str = DEFAULT_METRIC) -> Path:
-        """Write the HTML report, and return its path. A folder also gets the tables and figures."""
+    def report(self, output: PathLike | None = None, metric: str | None = None) -> Path:
+        """Write the HTML report, and return its path. A folder also gets the tables and figures.
+
+        `metric` replaces that of the spec's verdicts.
+        """
+        question = _asked(self._stored(), metric=metric) if metric else None
         with open_ledger(self._home) as ledger:
             place = Path(output).expanduser() if output else self.folder
-            return write_report(ledger, self.id, place, metric, is_own=place.resolve() == self.folder)
+            return write_report(ledger, Answered.of(ledger, self.id, question), place, place.resolve() == self.folder)
 
     @property
     def folder(self) -> Path:
         """Where the report, the tables, the resolved spec and the figures are written."""
         return self._home.sweep_folder(self.name, self.id)
 
-    def _comparable(self, ledger: Ledger) -> list[CellRecord]:
-        cells = self._with_details(recorded_cells(ledger, self.id))
-        if "search" in ledger.sweep(self.id).spec:
-            raise InputError(
-                f"{self.name} is a search. It picked its cells by their results, so verdicts on them would be "
-                "biased. Run the cells that you want compared as a sweep, with another seed."
-            )
-        return cells
+    def _stored(self) -> Results:
+        with open_ledger(self._home) as ledger:
+            return Results.read(ledger, self.id)
 
-    def _with_details(self, cells: list[CellRecord]) -> list[CellRecord]:
-        if lack_details(cells):
-            raise InputError(outdated(self.name))
-        return cells
+
+def _asked(results: Results, **given: Any) -> Question:
+    """Return the spec's `verdict` section, with any values that are given in place of its own."""
+    if results.sweep.kind == "search":
+        raise InputError(
+            f"{results.sweep.name} is a search. It picked its cells by their results, so verdicts on them would be "
+            "biased. Run the cells that you want compared as a sweep, with another seed."
+        )
+    values = results.sweep.spec.get("verdict", {}) | {key: value for key, value in given.items() if value is not None}
+    document = Document("What was asked", {"verdict": values})
+    try:
+        for _, question in expand(document, "verdict", {}):
+            return checked_question(question, [cell.axes for cell in results.cells], attacks_of(results.cells))
+    except BadQuestion as error:
+        document.report(("verdict", error.key), str(error))
+    raise InputError(" ".join(f"{key.removeprefix('verdict.')}: {text}" for _, key, text in document.problems))
 
 
 def load(name: str, *, home: PathLike | None = None, data_dir: PathLike | None = None) -> Sweep:
@@ -177,7 +168,7 @@ def reading_cautions(home: Home, asked: str, sweep_id: str) -> list[str]:
             f"This is {sweep_id[:8]}, the latest of {len(others) + 1} sweeps named {sweep.name}. "
             f"For another, give its id: {', '.join(others[:_IDS_SHOWN])}."
         )
-    if "search" in sweep.spec:
+    if sweep.kind == "search":
         winner = winner_name(sweep.name, sweep_id)
         has_winner = any(each.name == winner for each in sweeps)
         fresh = f"Quote the sweep {winner!r}." if has_winner else "It has no winner on fresh repeats."

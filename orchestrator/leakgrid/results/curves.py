@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from leakgrid.plans.predictions import MEMBERSHIP, measurements, model_of
-from leakgrid.results.cells import details_of
 from leakgrid.results.examples import example_columns, named
-from leakgrid.store.ledger import CellRecord, Ledger
+from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import CellRecord
 from leakgrid_dashboards.contents import split
 from leakgrid_theory import overlay, tables
-from leakgrid_workers.audit.attacks import distinct_rankings
+from leakgrid_workers.audit.attacks import ATTACKS, distinct_rankings
 from leakgrid_workers.signals import IRFIL
 
 _JUDGED = ["prediction", "standard_error", "residual", "limit", "verdict", "note"]
@@ -21,12 +21,12 @@ _JUDGED = ["prediction", "standard_error", "residual", "limit", "verdict", "note
 
 def history_table(cells: list[CellRecord]) -> pd.DataFrame:
     """A row per cell and audit epoch."""
-    return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.get("history", ())])
+    return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.history])
 
 
 def decile_table(cells: list[CellRecord]) -> pd.DataFrame:
     """A row per cell and η decile."""
-    return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.get("deciles", ())])
+    return pd.DataFrame([cell.axes | row for cell in cells if cell.audit for row in cell.audit.deciles])
 
 
 def irfil_table(cells: list[CellRecord]) -> pd.DataFrame:
@@ -34,7 +34,7 @@ def irfil_table(cells: list[CellRecord]) -> pd.DataFrame:
     tables: dict[str, pd.DataFrame] = {}
     for cell in cells:
         axes = {axis: value for axis, value in cell.axes.items() if not axis.startswith(("release.", "audit."))}
-        if cell.audit and f"{IRFIL}mean" in (curves := cell.audit["curves"]):
+        if cell.audit and f"{IRFIL}mean" in (curves := cell.audit.curves):
             history = {name: curves[IRFIL + name] for name in ("mean", "std", "max")}
             tables[repr(axes)] = pd.DataFrame({**axes, "update": range(len(history["mean"])), **history})
     return _joined(list(tables.values()))
@@ -46,7 +46,7 @@ def fil_histograms(ledger: Ledger, cells: list[CellRecord], bins: int = 40) -> p
     for cell in cells:
         plain = cell.facts["fil_kind"] == "exact" and not cell.settings.get("train.irfil")
         if not (
-            plain and cell.audit and "fil_mean" in cell.audit["metrics"] and (columns := example_columns(ledger, cell))
+            plain and cell.audit and "fil_mean" in cell.audit.metrics and (columns := example_columns(ledger, cell))
         ):
             continue
         eta, labels = (columns[name][columns["member"]] for name in ("fil", "label"))
@@ -62,7 +62,7 @@ def image_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     """A row per image. Like the per-example rows, these are left out with `audit.example_repeats: 0`."""
     rows = []
     for cell in cells:
-        details = details_of(ledger, cell) if cell.settings["audit.example_repeats"] else None
+        details = ledger.details(cell.audit) if cell.settings["audit.example_repeats"] else None
         images = {name: named(ledger, cell, name, values) for name, values in details.images.items()} if details else {}
         for index in range(count := len(images.get("fil", ()))):
             place = {"end": "most" if index < count // 2 else "least", "rank": index % (count // 2) + 1}
@@ -71,11 +71,13 @@ def image_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
 
 
 def roc_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
-    """One curve per cell and way of ranking. `gap` has a single point, and no curve."""
+    """One curve per cell and way of ranking."""
     curves = []
     for cell in cells:
-        if details := details_of(ledger, cell):
-            attacks = [name for name in cell.settings["audit.attacks"] if name in details.roc and name != "gap"]
+        if details := ledger.details(cell.audit):
+            attacks = [
+                name for name in cell.settings["audit.attacks"] if name in details.roc and ATTACKS[name].has_curve
+            ]
             for name in dict.fromkeys(distinct_rankings(attacks).values()):
                 curves.append({**cell.axes, "attack": name, "fpr": details.roc["fpr"], "tpr": details.roc[name]})
     return _joined([pd.DataFrame(curve) for curve in curves])
@@ -85,7 +87,7 @@ def fil_quantiles(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     """Of the members in each cell's per-example rows."""
     shares, curves = np.linspace(0, 1, 51), []
     for cell in cells:
-        if cell.audit and "fil_mean" in cell.audit["metrics"] and (columns := example_columns(ledger, cell)):
+        if cell.audit and "fil_mean" in cell.audit.metrics and (columns := example_columns(ledger, cell)):
             quantiles = np.quantile(columns["fil"][columns["member"]], shares)
             curves.append(pd.DataFrame({**cell.axes, "share": shares, "fil": quantiles}))
     return _joined(curves)

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from leakgrid.results.cells import attacks_of, details_of
+from leakgrid.results.cells import attacks_of
 from leakgrid.results.export import csv_text
-from leakgrid.store.ledger import CellRecord, Ledger
+from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import CellRecord
 from leakgrid_workers.audit.attacks import ATTACKS, distinct_rankings
 from leakgrid_workers.audit.metrics import ATTRIBUTE_ATTACKS
-from leakgrid_workers.base.arrays import Array, Arrays, unpack
+from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.signals import Signals
 
@@ -37,9 +38,9 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
     if not wanted or not cell.audit:
         return {}
     parts: list[Signals] = []
-    for key in cell.audit["signals"]:
+    for key in cell.audit.signals:
         if sum(map(len, parts)) < wanted:
-            parts.append(Signals.unflatten(unpack(ledger.load("signals", key))))
+            parts.append(ledger.signals([key]))
     signals = Signals.join(parts).take(slice(wanted))
 
     members, others = signals.members, signals.others
@@ -48,9 +49,9 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
     shape, n = columns["loss"].shape, members["loss"].shape[1]
     for name in ("fil", "fil_features", *(name for name in _WHERE_MEASURED if name in members)):
         columns[name] = np.full(shape, np.nan)
-        if "fil_mean" in cell.audit["metrics"]:
+        if "fil_mean" in cell.audit.metrics:
             columns[name][:, :n] = members[name]
-    if details := details_of(ledger, cell):
+    if details := ledger.details(cell.audit):
         rankings = distinct_rankings(cell.settings["audit.attacks"])
         stored = {f"mia_{attack}_score": first for attack, first in rankings.items()} | {"exposure": "exposure"}
         for name in [name for name in stored if stored[name] in details.scores]:
@@ -119,7 +120,7 @@ def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, 
 
 def named(ledger: Ledger, cell: CellRecord, column: str, numbers: Array) -> Array:
     """`numbers` as they are, unless `column` is one of `_NAMED` and the data have names for it."""
-    if not (cell.audit and (key := cell.audit.get("names"))):
+    if not (cell.audit and (key := cell.audit.names)):
         return numbers
     if (lookup := _LAST.get(key)) is None:  # a key is a hash of the content, so this can't be stale
         names = Names.unpacked(ledger.load("names", key))

@@ -1,33 +1,34 @@
 """Each cell against its baseline, by the strongest attack on each side, with an interval that decides the verdict."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leakgrid.plans.baselines import pair_up
-from leakgrid.plans.predictions import model_of
-from leakgrid.results.cells import ACCURACIES, details_of
-from leakgrid.results.comparison import doubts, paired_difference
-from leakgrid.results.upgrading import at_each_look
+from leakgrid.plans.predictions import has_leftover_weights, model_of
+from leakgrid.results.cells import ACCURACIES, ENDS
 from leakgrid.spec.model import Question
-from leakgrid.store.ledger import CellRecord, Ledger
+from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import AuditRecord, CellRecord
 from leakgrid_dashboards.labels import setting_label
-from leakgrid_workers.audit.attacks import ATTACKS
-from leakgrid_workers.audit.intervals import Estimate, Sample
-from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, METRICS, attack_metrics
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
+from leakgrid_workers.audit.intervals import Estimate, Sample, difference
+from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, all_metrics, attack_metrics
 from leakgrid_workers.audit.verdicts import INCONCLUSIVE, level_of_each, repeats_to_settle, verdict_of
 
-_ENDS = ("", "_low", "_high")
+OF_BASELINE = "baseline_"
+"""In front of a flag that the baseline has."""
 _COLUMNS = {
     **dict.fromkeys(["baseline", "metric", "verdict"], "string"),
     **dict.fromkeys(
-        ["value", "baseline_value", *(f"difference{end}" for end in _ENDS), "confidence", "margin"], "float64"
+        ["value", "baseline_value", *(f"difference{end}" for end in ENDS), "confidence", "margin"], "float64"
     ),
     **dict.fromkeys(["attack", "baseline_attack"], "string"),
-    **{f"{accuracy}_difference{end}": "float64" for accuracy in ACCURACIES for end in _ENDS},
+    **{f"{accuracy}_difference{end}": "float64" for accuracy in ACCURACIES for end in ENDS},
     **dict.fromkeys(["repeats", "repeats_needed"], "Int64"),
     "flags": "string",
 }
@@ -66,7 +67,7 @@ def judge_all(ledger: Ledger, cells: list[CellRecord], question: Question) -> It
 
 
 def _judge(ledger: Ledger, cell: CellRecord, baseline: CellRecord, question: Question, level: float) -> Judged:
-    looks = list(zip(at_each_look(ledger, cell), at_each_look(ledger, baseline), strict=True))
+    looks = list(zip(_at_each_look(ledger, cell), _at_each_look(ledger, baseline), strict=True))
     reached, findings, flags = looks[0], dict[str, Any](), list[str]()
     for own, base in looks:
         if not (own.audit and base.audit):
@@ -77,36 +78,68 @@ def _judge(ledger: Ledger, cell: CellRecord, baseline: CellRecord, question: Que
     return Judged(*reached, findings, flags, awaits=None)
 
 
+def _at_each_look(ledger: Ledger, cell: CellRecord) -> Iterator[CellRecord]:
+    """Yield the cell as it was at each look of `repeats: auto`, or else as it is. A look not reached has no audit."""
+    if not cell.looks:
+        yield cell
+    for repeats, key in cell.looks:
+        is_past_its_end = cell.audit and repeats > cell.facts["repeats"]  # though another sweep may have stored it
+        yield replace(
+            cell, facts=cell.facts | {"repeats": repeats}, audit=None if is_past_its_end else ledger.audit(key)
+        )
+
+
 def _compare(
     ledger: Ledger, cell: CellRecord, baseline: CellRecord, question: Question, level: float
 ) -> tuple[dict[str, Any], list[str]]:
     """Return the columns and the flags of two finished cells with equal repeats."""
-    own, base, metric = details_of(ledger, cell), details_of(ledger, baseline), question.metric
+    own, base, metric = ledger.details(cell.audit), ledger.details(baseline.audit), question.metric
     if not (cell.audit and baseline.audit and own and base and metric in own.samples and metric in base.samples):
         return {}, ["not_measured"]
-    found = paired_difference(cell, own.samples[metric], base.samples[metric], metric)
-    flags, interval = doubts(cell, baseline, metric, "baseline"), found.interval(level)
+    found = _paired_difference(cell, own.samples[metric], base.samples[metric], metric)
+    flags, interval = _doubts(cell, baseline, metric), found.interval(level)
     hidden = [_hidden_below_chance(each.samples, metric, level) for each in (own, base)]
     # The verdict must hold even if each side leaks that much more than it scores.
     verdict = verdict_of(interval and (interval[0] - hidden[1], interval[1] + hidden[0]), question.margin)
     raised = {
         "few_repeats": interval is None,
         "below_chance": any(hidden),
-        "stronger_attacks_untried": not all(_faced_lira(each, metric, cell, baseline) for each in (cell, baseline)),
+        UNTRIED: not all(_faced_the_strong(each, metric, cell, baseline) for each in (cell, baseline)),
     }
     flags += [flag for flag in raised if raised[flag]]
 
     findings = {"verdict": verdict, "confidence": 1 - level, "repeats": cell.facts["repeats"]}
     findings |= _with_interval("difference", found, interval)
     for side, audit in (("", cell.audit), ("baseline_", baseline.audit)):
-        findings |= {f"{side}value": audit["metrics"][metric], f"{side}attack": _attack_behind(metric, audit)}
+        findings |= {f"{side}value": audit.metrics[metric], f"{side}attack": _attack_behind(metric, audit)}
     for accuracy in [name for name in ACCURACIES if name in own.samples and name in base.samples]:
-        cost = paired_difference(cell, own.samples[accuracy], base.samples[accuracy], accuracy)
+        cost = _paired_difference(cell, own.samples[accuracy], base.samples[accuracy], accuracy)
         findings |= _with_interval(f"{accuracy}_difference", cost, cost.interval())
     if verdict == INCONCLUSIVE and "below_chance" not in flags:
         differences = own.samples[metric] - base.samples[metric]
         findings["repeats_needed"] = repeats_to_settle(found, differences, level, question.margin)
     return findings, flags
+
+
+def _paired_difference(cell: CellRecord, own: Sample, base: Sample, metric: str) -> Estimate:
+    assert cell.audit is not None
+    audited = cell.facts["repeats"] * cell.audit.metrics["audited_per_side"]
+    return difference(own, base, audited if all_metrics()[metric].is_share else None)
+
+
+def _doubts(cell: CellRecord, baseline: CellRecord, metric: str) -> list[str]:
+    """Return the flags of two finished cells that cast doubt on their comparison."""
+    own, theirs = (each.audit.flags if each.audit else [] for each in (cell, baseline))
+    flags = with_effect(own, Effect.WEAK_MODEL) + [
+        OF_BASELINE + flag for flag in with_effect(theirs, Effect.WEAK_MODEL)
+    ]
+    grave = Effect.VOIDS_PROMISE, Effect.HIDES, Effect.UNDERSTATES, Effect.OVERSTATES, Effect.DISTORTS
+    for flag in with_effect(dict.fromkeys(own + theirs), *grave):
+        if all_metrics()[metric].uses_references or not FLAGS[flag].only_with_references:
+            flags.append(flag)
+    return flags + ["leftover_weights"] * any(
+        has_leftover_weights(each.axes, each.settings) for each in (cell, baseline)
+    )
 
 
 def _with_interval(name: str, found: Estimate, interval: tuple[float, float] | None) -> dict[str, Any]:
@@ -119,7 +152,7 @@ def _hidden_below_chance(samples: dict[str, Sample], metric: str, level: float) 
 
     A rate has no such mirror image, so it could be anything.
     """
-    is_rate = METRICS[metric].chance != 0.5
+    is_rate = all_metrics()[metric].chance != 0.5
     judged = ["membership_auc" if is_rate else metric]
     if metric in LEAKAGE_METRICS:
         judged = ["membership_auc", "leakage_auc"]
@@ -129,24 +162,25 @@ def _hidden_below_chance(samples: dict[str, Sample], metric: str, level: float) 
     return 1.0 if is_rate and gain else gain
 
 
-def _faced_lira(cell: CellRecord, metric: str, *pair: CellRecord) -> bool:
-    """Whether it faced LiRA, and also its adversarial form if either side was trained against an adversary."""
+def _faced_the_strong(cell: CellRecord, metric: str, *pair: CellRecord) -> bool:
+    """Whether it faced the strong attacks. The adversarial ones count if either side trained against an adversary."""
     assert cell.audit is not None
-    needed = {"lira"}
-    if any(each.axes["epsilon"] for each in pair) and not model_of(cell.settings):  # linear_loss has no such form
-        needed.add("lira_adversarial")
-        if not cell.facts["eval_epsilon"]:
-            return False
-    if metric in LEAKAGE_METRICS and cell.settings["audit.references"] - 2 < ATTACKS["lira"].references:
-        # LiRA was then run on the targets alone, which may have too few rows for a rate.
-        return all(metric.replace("leakage", f"mia_{name}") in cell.audit["metrics"] for name in needed)
-    return needed.issubset(cell.settings["audit.attacks"])
+    is_robust = any(each.axes["epsilon"] for each in pair) and not model_of(
+        cell.settings
+    )  # linear_loss can't face them
+    needed = {name: each for name, each in ATTACKS.items() if each.is_strong and (is_robust or not each.is_adversarial)}
+    if is_robust and not cell.facts["eval_epsilon"]:
+        return False
+    spare = cell.settings["audit.references"] - 2
+    if metric in LEAKAGE_METRICS and any(spare < each.references for each in needed.values()):
+        # They were then run on the targets alone, which may have too few rows for a rate.
+        return all(metric.replace("leakage", f"mia_{name}") in cell.audit.metrics for name in needed)
+    return needed.keys() <= set(cell.settings["audit.attacks"])
 
 
-def _attack_behind(metric: str, audit: dict[str, Any]) -> str:
-    if metric in audit.get("leakage_attacks", ()):
-        return audit["leakage_attacks"][metric]
-    return next((name for name in ATTACKS if metric in attack_metrics([name])), "malt_median")
+def _attack_behind(metric: str, audit: AuditRecord) -> str:
+    own = next((name for name in ATTACKS if metric in attack_metrics([name])), LOSS)
+    return audit.leakage_attacks.get(metric, own)
 
 
 def _label(judged: Judged, question: Question) -> str:

@@ -10,16 +10,18 @@ from pydantic import TypeAdapter, ValidationError
 
 from leakgrid.cluster.addresses import driver_settings
 from leakgrid.cluster.precision import THIS_MACHINE
+from leakgrid.findings.judge import judge
 from leakgrid.plans.existing import References, plan_audit
 from leakgrid.processes.children import Notice
 from leakgrid.reports.sweep import Sweep
-from leakgrid.results.given_words import summary
 from leakgrid.runs.coordinator import run_plan
 from leakgrid.runs.progress import Display
 from leakgrid.spec.model import Name
 from leakgrid.spec.sections import explain
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
-from leakgrid.store.ledger import open_ledger
+from leakgrid.words.answer import brief
+from leakgrid.words.leak import quality
 from leakgrid_workers.base.errors import InputError, LeakgridError
 from leakgrid_workers.existing.in_memory import By, Pair, score_model
 from leakgrid_workers.existing.references import MAX_REFERENCES, cargo_of, recipe_of
@@ -66,11 +68,19 @@ def audit(
         wanted = References(int(references), identity, *cargo_of(recipe, handed, scored.people), is_module(model))
     display = Display(quiet=not progress)
     sweep = run_audit(name or default_name(scored.description.split()[-1]), scored, wanted, place, display)
-    with open_ledger(place) as ledger:
-        found = summary(ledger, list(ledger.cells(sweep.id)))
-    for text in (*found.answer, *found.cautions, f"Report: {sweep.folder / 'report.html'}"):
-        display.show(Notice(text, warning=text in found.cautions))
+    for notice in (*in_words(sweep), Notice(f"Report: {sweep.folder / 'report.html'}")):
+        display.show(notice)
     return sweep
+
+
+def in_words(audit: Sweep) -> list[Notice]:
+    said = brief(results := audit._stored(), found := judge(results))
+    answer = [*map(Notice, said.answer), Notice(quality(found.cells[0]))]
+    return [
+        *(Notice(text, True) for text in said.alarms),
+        *answer,
+        *(Notice(f"Caution: {text}", True) for text in said.cautions),
+    ]
 
 
 def run_audit(

@@ -13,6 +13,7 @@ from filelock import FileLock
 from leakgrid.cluster.addresses import ClusterWatch, driver_settings
 from leakgrid.cluster.precision import with_precision
 from leakgrid.engine.tally import Tally
+from leakgrid.findings.judge import judge
 from leakgrid.plans import description
 from leakgrid.plans.description import begin
 from leakgrid.plans.plan import Plan, make_plan
@@ -20,13 +21,13 @@ from leakgrid.plans.rehearsal import rehearsed
 from leakgrid.processes.children import Child, Ended, Notice
 from leakgrid.reports.outputs import write_outputs
 from leakgrid.reports.sweep import Sweep
-from leakgrid.results.defences import broken_promises
 from leakgrid.runs.progress import Display
+from leakgrid.store.database import open_ledger
 from leakgrid.store.files import explaining_full_disk
 from leakgrid.store.home import Home, PathLike
-from leakgrid.store.ledger import open_ledger
 from leakgrid.store.locks import holding
 from leakgrid.tracking import FAIL_FAST, RunPages
+from leakgrid.words.leak import alarms
 from leakgrid_workers.base.errors import InputError, LeakgridError
 from leakgrid_workers.data.download import download
 
@@ -104,7 +105,7 @@ def run_plan(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) 
         begin(ledger, plan)
         tally = Tally(home, sweep.id, is_new_run=True)
         stack.callback(tally.write, now=True)
-        stack.enter_context(display.showing(plan.spec.name, plan.cells_to_run))
+        stack.enter_context(display.showing(sweep.name, sweep.id, plan.cells_to_run))
         for note in description.notes(plan):
             display.show(Notice(note))
 
@@ -145,7 +146,7 @@ def run_plan(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) 
         display.set_stage("publishing")
         if publisher in children:
             _follow(publisher, publisher, children, display, tally, unpublished)
-        for text in broken_promises(sweep.defences()) if any(cell.recipe.privacy for cell in plan.cells) else ():
+        for text in alarms(judge(sweep._stored())) if any(cell.recipe.privacy for cell in plan.cells) else ():
             display.show(Notice(text, warning=True))
         display.set_stage("done")
     parent_run = RunPages(*display.parent_run) if display.parent_run else None

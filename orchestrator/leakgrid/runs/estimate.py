@@ -11,8 +11,8 @@ from leakgrid.engine.runner import describe_error
 from leakgrid.plans.plan import Cell, Plan
 from leakgrid.processes import loopback
 from leakgrid.processes.children import NO_LOG, Link, run_child
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid_workers.base.errors import InputError, LeakgridError
 from leakgrid_workers.families.registry import card_share
 from leakgrid_workers.jobs.cost import Prediction, predict

@@ -1,11 +1,11 @@
 """Progress on standard error: a live bar on a terminal, and a line now and then anywhere else."""
 
-import re
+import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -14,20 +14,23 @@ from leakgrid.processes.children import Event, Notice, Progress, Published
 
 _LINE_SECONDS = 10
 _WARNINGS_SHOWN = 20
-_LINE = re.compile(r": \d+%, (\d+)/(\d+) cells, (\d+) in MLflow, (.*)$", re.MULTILINE)
+MARK = "leakgrid progress: "
+"""In a job's log, which is its one way to a client, this starts a line that has a `Status` as JSON."""
 
 
-def read_progress(log: str) -> dict[str, Any] | None:
-    """What the last progress line of a job's log says. A newer client reads an older cluster's, so keep the form."""
-    if not (lines := _LINE.findall(log)):
-        return None
-    done, cells, published, stage = lines[-1]
-    return {"cells_done": int(done), "cells": int(cells), "published": int(published), "stage": stage}
+@dataclass(frozen=True)
+class Status:
+    name: str
+    sweep_id: str
+    cells_done: int
+    cells: int
+    published: int
+    stage: str
 
 
 class Display:
     def __init__(self, quiet: bool = False, is_job: bool = False) -> None:
-        """A job's log gets every warning, and a line at each change of stage."""
+        """A job's log gets every warning, and at each change of stage a line and a `Status`."""
         self._is_job = is_job
         self._console = Console(stderr=True, highlight=False, markup=False)
         self._quiet = quiet
@@ -41,22 +44,20 @@ class Display:
             disable=not self._live,
         )
         self._task = self._bar.add_task("", total=1)
-        self._reset("", 0)
+        self._reset("", "", 0)
 
-    def _reset(self, name: str, cells: int) -> None:
-        self._name, self._cells, self._stage, self._stage_shown = name, cells, "starting", "starting"
+    def _reset(self, name: str, sweep_id: str, cells: int) -> None:
+        self._name, self._sweep_id, self._cells = name, sweep_id, cells
+        self._stage, self._stage_shown = "starting", ""
         self._cells_done = self._published = self._warnings = self.models_trained = 0
         self.parent_run: tuple[str, str] | None = None
         self._share, self._last_line = 0.0, time.monotonic()
         self._finish_at: float | None = None
 
     @contextmanager
-    def showing(self, name: str, cells: int) -> Iterator[None]:
-        self._reset(name, cells)
-        if not self._live:
-            yield
-            return
-        with self._bar:
+    def showing(self, name: str, sweep_id: str, cells: int) -> Iterator[None]:
+        self._reset(name, sweep_id, cells)
+        with self._bar if self._live else nullcontext():
             self.tick()
             yield
 
@@ -90,3 +91,6 @@ class Display:
         if is_due and not self._live and not self._quiet:
             self._last_line, self._stage_shown = now, self._stage
             self._console.print(f"{self._name}: {text}", soft_wrap=True)
+            if self._is_job:
+                status = Status(self._name, self._sweep_id[:8], self._cells_done, self._cells, self._published, stage)
+                print(MARK + json.dumps(asdict(status)), flush=True)

@@ -9,10 +9,11 @@ import pandas as pd
 
 from leakgrid.processes.children import run_child
 from leakgrid.reports.sweep import find_sweep
+from leakgrid.store.database import open_ledger
 from leakgrid.store.deletion import delete_sweep
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import SweepRecord, open_ledger
 from leakgrid.store.locks import holding, is_held
+from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FAIL_FAST
 from leakgrid_workers.base.errors import InputError
 
@@ -22,11 +23,10 @@ def sweep_list(home: Home) -> pd.DataFrame:
     rows = []
     with open_ledger(home) as ledger:
         for sweep in ledger.sweeps():
-            kind = "search" if "search" in sweep.spec else "audit" if sweep.is_audit else "sweep"
             state = "interrupted" if sweep.state == "running" and not is_held(home, sweep.id) else sweep.state
             counts, started = ledger.count_cells(sweep.id), ledger.last_run(sweep.id)
             when = datetime.fromtimestamp(started).astimezone().isoformat(" ", "minutes") if started else None
-            rows.append((sweep.name, sweep.id[:8], kind, state, sum(counts.values()), counts["finished"], when))
+            rows.append((sweep.name, sweep.id[:8], sweep.kind, state, sum(counts.values()), counts["finished"], when))
     return pd.DataFrame(rows, columns=["name", "id", "kind", "state", "cells", "finished", "last_run"])
 
 

@@ -17,7 +17,6 @@ def main() -> None:
     home, content = settle_in(*sys.argv[1:]), Path(submission.FILE).read_bytes()
     cluster = driver_settings(home)
     plan = with_precision(with_data(lambda: submission.unwrap(content, home), home), home, cluster)
-    print(f"Sweep id: {plan.sweep_id[:8]}", flush=True)  # which `submit` and `status` read
     show = search_and_show if plan.spec.search else run_and_show
     sys.exit(show(plan, home, Display(is_job=True), cluster))
 

@@ -15,8 +15,8 @@ import psutil
 from filelock import FileLock
 
 from leakgrid.store import tokens
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.store.locks import Services, is_held
 from leakgrid_workers.base.errors import InputError, LeakgridError
 

@@ -28,10 +28,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from leakgrid.cluster.submissions import Submissions
+    from leakgrid.results.stored import Results
 STEM = "leakgrid-query"
 MARK = "leakgrid answers: "
 CAUTION = "leakgrid cautions: "
-_TABLES = ("results", "examples", "verdicts", "comparison", "most_exposed", "subgroups")
+_TABLES = ("results", "examples", "verdicts", "most_exposed", "subgroups")
 _KEPT_SECONDS = 600
 
 
@@ -75,20 +76,22 @@ class RemoteSweep:
     def verdicts(self, metric: str | None, baseline: dict[str, Any] | None, margin: float | None) -> "pd.DataFrame":
         return self._table("verdicts", metric, baseline, margin)
 
-    def comparison(self, metric: str) -> "pd.DataFrame":
-        return self._table("comparison", metric)
-
     def subgroups(self) -> "pd.DataFrame":
         return self._table("subgroups")
 
     def most_exposed(self, top: int) -> "pd.DataFrame":
         return self._table("most_exposed", top)
 
-    def report(self, output: Path | None, metric: str) -> Path:
+    def report(self, output: Path | None, metric: str | None) -> Path:
         output = output.expanduser() if output else Path(f"{self.name.replace(' ', '-')}-report")
         with zipfile.ZipFile(io.BytesIO(ask(self.jobs, "report", self.name, metric, is_page(output)))) as archive:
             names = [name for name in archive.namelist() if re.fullmatch(r"(figures/)?\w[\w.-]*", name)]
             return write_report_files(output, {name: archive.read(name) for name in names}, is_own=False)
+
+    def _stored(self) -> "Results":
+        from leakgrid.results.stored import Results
+
+        return Results.unpacked(ask(self.jobs, "stored", self.name))
 
     def _table(self, verb: str, *arguments: Any) -> "pd.DataFrame":
         import pandas as pd
@@ -98,15 +101,17 @@ class RemoteSweep:
 
 def answer(home: Home, verb: str, name: str | None, *arguments: Any) -> bytes:
     from leakgrid.reports.sweep import find_sweep, reading_cautions
-    from leakgrid.service.sync import sync
+    from leakgrid.service.sync import publish_missing
 
     if verb == "sync":
-        return "\n".join(sync(home, name)).encode()
+        return "\n".join(publish_missing(home, name)).encode()
     sweep = find_sweep(name or "", home)
     for caution in reading_cautions(home, name or "", sweep.id):
         print(f"\n{CAUTION}{caution}")
     if verb in _TABLES:
         return getattr(sweep, verb)(*arguments).to_parquet(index=False, compression="zstd")
+    if verb == "stored":
+        return sweep._stored().packed()
     if verb != "report":
         raise InputError(f"The cluster's leakgrid has no {verb!r}. Upgrade it.")
     metric, page_only = arguments

@@ -6,13 +6,13 @@ from pathlib import Path
 from leakgrid.engine.tally import read_tally, store_name
 from leakgrid.processes.children import run_child
 from leakgrid.reports.sweep import find_sweep
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.tracking import FAIL_FAST
 from leakgrid_workers.base.errors import InputError
 
 
-def sync(home: Home, name: str | None) -> Iterator[str]:
+def publish_missing(home: Home, name: str | None) -> Iterator[str]:
     """Publish, with a line per sweep. Without a name, skip any that was published whole and may since be deleted."""
     uri = home.tracking_uri
     with open_ledger(home) as ledger:

@@ -11,9 +11,11 @@ from prometheus_client.registry import Collector
 
 from leakgrid.engine.tally import read_tally
 from leakgrid.plans.predictions import HAYES_MODEL, measurements
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import Ledger, SweepRecord, open_ledger
+from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import is_held
+from leakgrid.store.records import SweepRecord
 from leakgrid_dashboards.explorer import explorer_files
 from leakgrid_theory import Measurement
 from leakgrid_theory.service.app import SweepsUnavailable, create_app

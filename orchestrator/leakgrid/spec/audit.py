@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
-from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS, THRESHOLDS
 from leakgrid_workers.base.fields import Config, Listed, Number, OneOf, Text, Whole
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.subgroups import BY_LABEL
@@ -51,12 +51,11 @@ class AuditConfig(Config):
         if attacks is not _BY_DEFAULT:
             return attacks
         references = info.data.get("references", 0)
-        return ("malt_mean", *(name for name, attack in ATTACKS.items() if 0 < attack.references <= references))
+        return (*THRESHOLDS, *(name for name, attack in ATTACKS.items() if 0 < attack.references <= references))
 
     @field_validator("attacks")
     @classmethod
     def _in_standard_order(cls, attacks: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        """`malt_median` always runs, because `membership_accuracy` is its accuracy."""
         references = info.data.get("references")
         for name in sorted(attacks, key=lambda name: -ATTACKS[name].references):
             if references is not None and references < ATTACKS[name].references:
@@ -64,15 +63,13 @@ class AuditConfig(Config):
                     f"{name} needs audit.references of at least {ATTACKS[name].references}, not {references}. "
                     "That many more models are trained for each repeat, and 16 is usual"
                 )
-        return tuple(name for name in ATTACKS if name in attacks or name == "malt_median")
+        return tuple(name for name in ATTACKS if name in attacks or name == LOSS)
 
     @property
     def asks_for_gradients(self) -> bool:
         """Whether the spec itself asks for an adversarial attack."""
         is_named = "attacks" in self.model_fields_set and self.epsilon != 0
-        return bool(self.epsilon) or (
-            is_named and any(ATTACKS[name].needs == "adversarial_margin" for name in self.attacks)
-        )
+        return bool(self.epsilon) or (is_named and any(ATTACKS[name].is_adversarial for name in self.attacks))
 
     def for_model(self, model: ModelConfig, data: DataConfig) -> Self:
         """Leave out of the default attacks those that this model or radius gives nothing to work on."""
@@ -81,7 +78,7 @@ class AuditConfig(Config):
         can_be_attacked = "adversarial_margin" not in FAMILIES[model.family(data)].LACKS_SIGNALS and self.epsilon != 0
         if can_be_attacked or "attacks" in self.model_fields_set:
             return self
-        kept = tuple(name for name in self.attacks if ATTACKS[name].needs != "adversarial_margin")
+        kept = tuple(name for name in self.attacks if not ATTACKS[name].is_adversarial)
         return self.model_copy(update={"attacks": kept})
 
     def attacks_on(self, recipe: Recipe) -> tuple[str, ...]:
@@ -107,13 +104,13 @@ class AuditConfig(Config):
             pgd_steps=self.pgd_steps,
             head_l2=self.head_l2,
             kronecker=None if self.head_hessian == "auto" else self.head_hessian == "kronecker",
-            attack_members=any(ATTACKS[name].needs == "adversarial_margin" for name in self.attacks),
+            attack_members=any(ATTACKS[name].is_adversarial for name in self.attacks),
         )
         return family_of(recipe).scoring(recipe, wanted)
 
     def reference_scoring(self, recipe: Recipe, scoring: Scoring) -> Scoring | None:
         """Return how a cell's references are attacked, or None if no attack needs more than their predictions."""
         attacks = [ATTACKS[name] for name in self.attacks_on(recipe)]
-        if not any(attack.references and attack.needs == "adversarial_margin" for attack in attacks):
+        if not any(attack.references and attack.is_adversarial for attack in attacks):
             return None
         return Scoring(epsilon=scoring.epsilon, norm=scoring.norm, pgd_steps=scoring.pgd_steps, margins_only=True)

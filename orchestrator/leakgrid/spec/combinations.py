@@ -5,8 +5,8 @@ from typing import Any
 
 from leakgrid.spec.audit import AuditConfig
 from leakgrid.spec.document import Document, KeyPath, choose_from
-from leakgrid.spec.model import STRONGEST_AUC, Search, Spec
-from leakgrid_workers.audit.metrics import attack_metrics
+from leakgrid.spec.model import Search, Spec
+from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, attack_metrics
 from leakgrid_workers.base.fields import OneOf, UnknownName
 from leakgrid_workers.data.config import DataConfig, Gaussian
 from leakgrid_workers.data.images import Images
@@ -258,7 +258,7 @@ def checked_search(document: Document, spec: Spec, attack_sets: set[tuple[str, .
     if len(attack_sets) > 1:
         document.report(("audit", "attacks"), "some apply to only some of these models, so they can't be ranked.")
 
-    allowed = [STRONGEST_AUC, "membership_auc", "membership_accuracy", "loss_gap"]
+    allowed = [*LEAKAGE_METRICS, "membership_auc", "membership_accuracy", "loss_gap"]
     fewest_attacks = min(attack_sets, key=len)
     try:
         metric = OneOf(allowed + attack_metrics(fewest_attacks))(search.minimise)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
 from leakgrid.spec.audit import AuditConfig
+from leakgrid_workers.audit.metrics import DEFAULT_METRIC
 from leakgrid_workers.audit.verdicts import FIRST_LOOK
 from leakgrid_workers.base.fields import Config, Listed, Number, OneOf, Text, Whole, brief
 from leakgrid_workers.data.config import DataConfig
@@ -51,11 +52,10 @@ class Resources(Config):
 
 
 Share = Annotated[Number, Field(ge=0, le=1)]
-STRONGEST_AUC = "strongest_auc"
 
 
 class Search(Config):
-    minimise: Text = STRONGEST_AUC
+    minimise: Text = DEFAULT_METRIC
     min_test_accuracy: Share | None = None
     min_robust_accuracy: Share | None = None
     trials: Annotated[Whole, Field(ge=1, le=10_000)] = 24
@@ -67,6 +67,10 @@ class Search(Config):
         """By the metric's name."""
         given = {"test_accuracy": self.min_test_accuracy, "robust_accuracy": self.min_robust_accuracy}
         return {metric: floor for metric, floor in given.items() if floor is not None}
+
+    def as_keyed(self) -> dict[str, Any]:
+        """Stored ids spell the default metric so. With another id, a stored search would train its winner again."""
+        return self.model_dump() | ({"minimise": "strongest_auc"} if self.minimise == DEFAULT_METRIC else {})
 
 
 def _baseline(value: Any) -> tuple[tuple[str, Any], ...]:
@@ -91,7 +95,7 @@ def _baseline(value: Any) -> tuple[tuple[str, Any], ...]:
 class Question(Config):
     """The spec's `verdict` section."""
 
-    metric: Text = "leakage_auc"
+    metric: Text = DEFAULT_METRIC
     baseline: Annotated[tuple[tuple[str, Any], ...], BeforeValidator(_baseline)] = (("method", "standard"),)
     margin: Annotated[Number, Field(ge=0, lt=1)] = 0.02
     max_repeats: Annotated[Whole, Field(ge=FIRST_LOOK, le=1_000_000)] = 48

@@ -7,7 +7,8 @@ from filelock import FileLock
 
 from leakgrid.store.checkpoints import Checkpoints
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import STEMS, CellRecord, Ledger, SweepRecord, stem_of
+from leakgrid.store.ledger import Ledger, stem_of
+from leakgrid.store.records import CellRecord, SweepRecord
 
 
 def delete_sweep(home: Home, ledger: Ledger, sweep: SweepRecord) -> tuple[int, int]:
@@ -16,29 +17,22 @@ def delete_sweep(home: Home, ledger: Ledger, sweep: SweepRecord) -> tuple[int, i
     with FileLock(home.path / "locks" / "store"):
         own = list(ledger.cells(sweep.id))
         others = [cell for other in ledger.sweeps() if other.id != sweep.id for cell in ledger.cells(other.id)]
-        # An unfinished cell of the first release doesn't say which models are its own, so all like it are kept.
-        unsure = {_likeness(cell) for cell in others if not (cell.audit or STEMS in cell.settings)}
-        kept = _stems([*others, *(cell for cell in own if _likeness(cell) in unsure)])
-        stems = _stems(own) - kept
+        stems = _stems(own) - _stems(others)
         freed = ledger.drop_sweep(sweep.id, stems | {sweep.id})
         stored = set(map(stem_of, ledger.keys("weights")))
     Checkpoints(home).discard_all(stems)
     shutil.rmtree(folder, ignore_errors=True)
     logs = [home.path / "logs" / f"{folder.name}-{role}.log" for role in ("ray", "mlflow")]
-    for file in (home.path / "progress" / f"{sweep.id}.json", *logs):
+    # The copy from before a migration would still describe the sweep.
+    for file in (home.path / "progress" / f"{sweep.id}.json", *logs, *home.path.glob("ledger.db.format-*")):
         file.unlink(missing_ok=True)
-    return freed, sum(cell.models_stem in stored for cell in own)
+    return freed, sum(not stored.isdisjoint(cell.stems) for cell in own)
 
 
 def _stems(cells: Iterable[CellRecord]) -> set[str]:
     """Return the first parts of the keys of all that these cells have stored."""
     stems: set[str] = set()
     for cell in cells:
-        audit = cell.audit or {}
-        stems |= {cell.key, *(key for _, key in cell.looks), *cell.settings.get(STEMS, ()), audit.get("names", "")}
-        stems |= set(map(stem_of, audit.get("signals", ())))
+        stems |= {cell.key, *(key for _, key in cell.looks), *cell.stems}
+        stems |= {cell.audit.names or "", *map(stem_of, cell.audit.signals)} if cell.audit else set()
     return stems - {""}
-
-
-def _likeness(cell: CellRecord) -> tuple[object, ...]:
-    return cell.axes["n"], *(cell.settings[name] for name in ("seed", "data.kind", "model.kind"))

@@ -2,53 +2,25 @@
 
 import hashlib
 import json
-import os
-import shutil
 import sqlite3
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from filelock import FileLock
 
-from leakgrid.store.files import explaining_full_disk, write_whole
-from leakgrid.store.home import Home
+from leakgrid.store.files import write_whole
+from leakgrid.store.records import AuditRecord, CellRecord, SweepRecord, SweepState
+from leakgrid_workers.audit.result import Details
 from leakgrid_workers.base.arrays import pack, unpack
-from leakgrid_workers.base.errors import InputError, LeakgridError
-from leakgrid_workers.settings.existing import GIVEN
-
-FORMAT = 1
-NO_SETTINGS = LOOKS, STEMS = "looks", "stems"
-"""A cell's looks, and its keys' first parts, are kept among its settings, where earlier releases pass over them."""
+from leakgrid_workers.base.errors import LeakgridError
+from leakgrid_workers.signals import Signals
 
 Kind = Literal["weights", "curves", "signals", "details", "names", "notes"]
-SweepState = Literal["running", "finished", "failed", "interrupted"]
 NewCell = tuple[int, str, dict[str, Any]]
 """Its position, its audit's key and its description."""
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE artifacts (
-    kind TEXT, key TEXT, digest TEXT NOT NULL, environment TEXT NOT NULL, PRIMARY KEY (kind, key)
-) WITHOUT ROWID;
-CREATE TABLE audits (key TEXT PRIMARY KEY, body TEXT NOT NULL, created REAL NOT NULL);
-CREATE TABLE sweeps (
-    id TEXT PRIMARY KEY, name TEXT NOT NULL, spec TEXT NOT NULL, versions TEXT NOT NULL,
-    state TEXT NOT NULL, last_run REAL NOT NULL
-);
-CREATE TABLE cells (
-    sweep TEXT, position INTEGER, audit TEXT NOT NULL, body TEXT NOT NULL, error TEXT,
-    PRIMARY KEY (sweep, position)
-);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-_STEMS_OF_AUDITS = "SELECT key, json_extract(body, '$.signals[0]') FROM audits"
 
 
 def stem_of(key: str) -> str:
@@ -56,54 +28,10 @@ def stem_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-@dataclass(frozen=True)
-class SweepRecord:
-    id: str
-    name: str
-    spec: dict[str, Any]
-    versions: dict[str, str]
-    state: SweepState
-
-    @property
-    def is_audit(self) -> bool:
-        """Whether it is of a model that the user already had."""
-        return self.spec["model"].get("kind") == GIVEN
-
-
-@dataclass(frozen=True)
-class CellRecord:
-    position: int
-    name: str
-    axes: dict[str, Any]
-    settings: dict[str, Any]
-    facts: dict[str, Any]
-    error: str | None
-    audit: dict[str, Any] | None
-    """`metrics`, `flags`, `curves`, `environments`, and the targets' `signals` keys.
-
-    From `AUDIT_VERSION` 2 on, also `history`, `deciles`, `data` and the key of its `details`. Some have `theory`,
-    a `revision`, `leakage_attacks`, or the key of their `names`.
-    """
-    audited_at: float | None
-    key: str = ""
-    """Of its audit. Empty while `repeats: auto` may still add repeats."""
-
-    @property
-    def looks(self) -> Sequence[tuple[int, str]]:
-        """With `repeats: auto`: each number of repeats at which it can be judged, and the key of its audit there."""
-        return self.settings.get(LOOKS, ())
-
-    @property
-    def models_stem(self) -> str | None:
-        """The first part of its models' keys. An unfinished cell of the first release doesn't say."""
-        if STEMS in self.settings:
-            return self.settings[STEMS][0]
-        return stem_of(self.audit["signals"][0]) if self.audit else None
-
-
 class Ledger:
-    def __init__(self, home: Home, connection: sqlite3.Connection) -> None:
-        self._store, self._db = home.path / "store", connection
+    def __init__(self, connection: sqlite3.Connection, stores: list[Path]) -> None:
+        """Files are read from any of the `stores`, and written to the last."""
+        self._db, self._stores = connection, stores
 
     def keys(self, kind: Kind) -> set[str]:
         """Keys whose files are present, so that a deleted file is simply made again."""
@@ -119,20 +47,26 @@ class Ledger:
 
     def save(self, blobs: dict[tuple[Kind, str], bytes], environment: dict[str, str]) -> None:
         """Files first, then their rows in one transaction: a crash leaves all of a job or none."""
-        rows = [(kind, key, self._write(blob), json.dumps(environment)) for (kind, key), blob in blobs.items()]
+        rows = [(kind, key, self.write(blob), json.dumps(environment)) for (kind, key), blob in blobs.items()]
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?)", rows)
 
     def load(self, kind: Kind, key: str) -> bytes:
         row = self._db.execute("SELECT digest FROM artifacts WHERE kind = ? AND key = ?", (kind, key)).fetchone()
         if row is None or not (file := self._file(row[0])).exists():
-            raise LeakgridError(f"Stored {kind} are missing from {self._store}. Run the spec again to remake them.")
+            raise LeakgridError(f"Stored {kind} are missing from {self._stores[0]}. Run the spec again to remake them.")
         blob = file.read_bytes()
         if hashlib.sha256(blob).hexdigest() != row[0]:
             with suppress(OSError):  # in a read-only home
                 file.replace(file.with_name(f"{file.name}.damaged"))
             raise LeakgridError(f"{file} is damaged, and has been set aside. Run the spec again to remake it.")
         return blob
+
+    def signals(self, keys: Iterable[str]) -> Signals:
+        return Signals.join([Signals.unflatten(unpack(self.load("signals", key))) for key in keys])
+
+    def details(self, audit: AuditRecord | None) -> Details | None:
+        return Details.unflatten(unpack(self.load("details", audit.details))) if audit and audit.details else None
 
     def save_notes(self, sweep_id: str, notes: Sequence[str]) -> None:
         """Keep what a reader should know of the sweep's data and model, in place of an earlier run's notes."""
@@ -147,21 +81,21 @@ class Ledger:
         query = "SELECT environment FROM artifacts WHERE kind = 'weights' AND key = ?"
         return json.loads(self._db.execute(query, (weights_key,)).fetchone()[0])
 
-    def audit_keys(self, from_revision: int = 0) -> set[str]:
-        query = "SELECT key FROM audits WHERE ?1 = 0 OR json_extract(body, '$.revision') >= ?1"
-        return {key for (key,) in self._db.execute(query, (from_revision,))}
+    def audit_keys(self, from_version: int = 0) -> set[str]:
+        return {key for (key,) in self._db.execute("SELECT key FROM audits WHERE version >= ?", (from_version,))}
 
     def has_audit(self, key: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM audits WHERE key = ?", (key,)).fetchone())
 
-    def audit(self, key: str) -> dict[str, Any] | None:
+    def audit(self, key: str) -> AuditRecord | None:
         row = self._db.execute("SELECT body FROM audits WHERE key = ?", (key,)).fetchone()
-        return json.loads(row[0]) if row else None
+        return AuditRecord.model_validate_json(row[0]) if row else None
 
-    def save_audit(self, key: str, body: dict[str, Any]) -> None:
+    def save_audit(self, key: str, audit: AuditRecord) -> None:
         """If two sweeps audit the same cell at once, the first stands."""
+        row = key, audit.model_dump_json(), time.time(), audit.version
         with self._db:
-            self._db.execute("INSERT OR IGNORE INTO audits VALUES (?, ?, ?)", (key, json.dumps(body), time.time()))
+            self._db.execute("INSERT OR IGNORE INTO audits VALUES (?, ?, ?, ?)", row)
 
     def drop_audits(self, keys: Iterable[str]) -> None:
         with self._db:
@@ -208,15 +142,13 @@ class Ledger:
     def drop_sweep(self, sweep_id: str, stems: set[str]) -> int:
         """Remove a sweep, and all that is stored under keys with these first parts. Return the bytes freed."""
         artifacts = self._db.execute("SELECT kind, key, digest FROM artifacts").fetchall()
-        doomed = [row for row in artifacts if stem_of(row[1]) in stems]
-        audits = [
-            (key,) for key, *signals in self._db.execute(_STEMS_OF_AUDITS) if stems & {key, stem_of(signals[0] or "")}
-        ]
+        bodies = self._db.execute("SELECT key, body FROM audits")
+        audits = {key for key, body in bodies if stems & {key, stem_of(json.loads(body)["signals"][0])}}
+        doomed = [row for row in artifacts if stem_of(row[1]) in stems or stem_of(row[1]) in audits]
         self._db.execute("PRAGMA secure_delete = ON")
         with self._db:
             self._db.executemany("DELETE FROM artifacts WHERE kind = ? AND key = ?", [row[:2] for row in doomed])
-            self._db.executemany("DELETE FROM artifacts WHERE kind = 'details' AND key = ?", audits)
-            self._db.executemany("DELETE FROM audits WHERE key = ?", audits)
+            self._db.executemany("DELETE FROM audits WHERE key = ?", [(key,) for key in audits])
             self._db.execute("DELETE FROM cells WHERE sweep = ?", (sweep_id,))
             self._db.execute("DELETE FROM sweeps WHERE id = ?", (sweep_id,))
         # Equal content is stored once, so another key may still need the file.
@@ -268,13 +200,15 @@ class Ledger:
             "LEFT JOIN audits ON key = audit WHERE sweep = ? AND position BETWEEN ? AND ? ORDER BY position"
         )
         for position, key, body, error, audit, created in self._db.execute(query, (sweep_id, first, last)):
-            cause, found = (None, json.loads(audit)) if audit else (error, None)
+            cause, found = (None, AuditRecord.model_validate_json(audit)) if audit else (error, None)
             yield CellRecord(position, **json.loads(body), error=cause, audit=found, audited_at=created, key=key)
 
     def _file(self, digest: str) -> Path:
-        return self._store / digest[:2] / f"{digest}.safetensors.gz"
+        *earlier, last = (store / digest[:2] / f"{digest}.safetensors.gz" for store in self._stores)
+        return next(filter(Path.exists, earlier), last)
 
-    def _write(self, blob: bytes) -> str:
+    def write(self, blob: bytes) -> str:
+        """Store a file that no row names yet, and return its hash."""
         digest = hashlib.sha256(blob).hexdigest()
         file = self._file(digest)
         if file.exists() and file.read_bytes() == blob:
@@ -282,68 +216,3 @@ class Ledger:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, blob)
         return digest
-
-
-@contextmanager
-def open_ledger(home: Home, create: bool = False) -> Iterator[Ledger]:
-    """Without `create`, a home that has no ledger reads as an empty one and stays untouched."""
-    with explaining_full_disk(home.path), _open(home, create) as ledger:
-        yield ledger
-
-
-@contextmanager
-def _open(home: Home, create: bool) -> Iterator[Ledger]:
-    path = home.path / "ledger.db"
-    if create and not path.exists():
-        home.create()
-        with FileLock(home.path / "locks" / "ledger"):
-            if not path.exists():
-                _create(path)
-    connection, cleanup = None, ExitStack()
-    try:
-        is_read_only = path.exists() and not (os.access(path, os.W_OK) and os.access(home.path, os.W_OK))
-        if is_read_only and create:
-            raise InputError(f"The home {home.path} is read-only. Its results can be read, but nothing can run in it.")
-        opened = cleanup.enter_context(_copy_of(path)) if is_read_only else path
-        connection = sqlite3.connect(opened if path.exists() else ":memory:", timeout=60)
-        if not path.exists():
-            connection.executescript(_SCHEMA)
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found != FORMAT:
-            remedy = "Upgrade leakgrid" if found > FORMAT else "It is not leakgrid's: choose another --home"
-            raise InputError(f"{path} has format {found}, and this leakgrid reads format {FORMAT}. {remedy}.")
-        if create:
-            home.create()
-        connection.execute("PRAGMA synchronous = NORMAL")
-        yield Ledger(home, connection)
-    except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            raise LeakgridError(
-                f"The ledger {path} is damaged, and has been left as it is. Restore it from a backup. Without one, "
-                "move it aside and run your specs again, which trains them afresh. The reports and tables of "
-                f"finished sweeps are still in {home.path / 'sweeps'}."
-            ) from error
-        raise LeakgridError(f"Can't use the ledger {path}: {error}.") from error
-    finally:
-        if connection:
-            connection.close()
-        cleanup.close()
-
-
-@contextmanager
-def _copy_of(path: Path) -> Iterator[Path]:
-    """Even to read, SQLite must write beside a database that has a write-ahead log."""
-    with tempfile.TemporaryDirectory(prefix="leakgrid-") as folder:
-        for file in filter(Path.exists, (path, path.with_name(f"{path.name}-wal"))):
-            shutil.copyfile(file, Path(folder, file.name))
-        yield Path(folder, path.name)
-
-
-def _create(path: Path) -> None:
-    partial = path.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
-    partial.touch(mode=0o600)
-    connection = sqlite3.connect(partial)
-    connection.executescript(_SCHEMA + "PRAGMA journal_mode = WAL;")
-    connection.close()
-    partial.replace(path)

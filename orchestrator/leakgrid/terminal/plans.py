@@ -11,8 +11,8 @@ from leakgrid.plans import description
 from leakgrid.plans.plan import Plan
 from leakgrid.runs.estimate import estimate
 from leakgrid.spec.sources import load
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.terminal.hints import command, say_next
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.text import printable

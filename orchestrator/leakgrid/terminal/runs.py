@@ -5,22 +5,23 @@ import os
 import re
 import sys
 import time
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from leakgrid.cluster.addresses import driver_settings
+from leakgrid.findings.judge import judge
 from leakgrid.plans.plan import Plan
 from leakgrid.plans.winner import floor_verdicts, winner_plan
-from leakgrid.reports.outputs import brief_of
-from leakgrid.results import defences
-from leakgrid.results.cells import ACCURACIES, frontier_table
-from leakgrid.results.subgroups import stand_out, worst_off
+from leakgrid.reports.outputs import Answered
+from leakgrid.results.cells import ACCURACIES, results_table
+from leakgrid.results.trials import frontier_table
 from leakgrid.runs.coordinator import Finished, prepare, run_plan
 from leakgrid.runs.progress import Display
 from leakgrid.spec.model import Search
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import ADDRESS_VARIABLE, Home
-from leakgrid.store.ledger import open_ledger
 from leakgrid.store.locks import Services
 from leakgrid.terminal.hints import command, near, say_next
 from leakgrid.terminal.tables import (
@@ -28,27 +29,21 @@ from leakgrid.terminal.tables import (
     plain_rows,
     print_cells,
     print_notes,
+    print_paragraphs,
     print_rows,
     with_interval,
 )
-from leakgrid.terminal.verdicts import print_answer, print_verdicts
+from leakgrid.terminal.verdicts import print_verdicts
 from leakgrid.tracking import UI_PORT
-from leakgrid_workers.audit.metrics import FLAGS, METRICS
-from leakgrid_workers.base.text import printable
+from leakgrid.words import verdicts as verdict_words
+from leakgrid_workers.audit.metrics import all_metrics
 
 _ROWS_SHOWN = 60
 _FRONTIER_SHOWN = 30
 
 
 def run_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) -> int:
-    finished = run_timed(plan, home, display, cluster)
-    table, verdicts = finished.sweep.results(), finished.sweep.verdicts()
-    print_cells(table.head(_ROWS_SHOWN), warns_of_weak_attacks=verdicts.empty)
-    if len(table) > _ROWS_SHOWN:
-        print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', finished.sweep.name)}")
-    if len(stand_out(subgroups := finished.sweep.subgroups())):
-        print_notes([f"{worst_off(subgroups)} All of them: {command(home, 'subgroups', finished.sweep.name)}"])
-    return _end_with_verdicts([finished], verdicts, home)
+    return _show_last([run_timed(plan, home, display, cluster)], home)
 
 
 def run_demo(home: Home) -> int:
@@ -59,11 +54,10 @@ def run_demo(home: Home) -> int:
     )
     table = gaussian.sweep.results()
     print("\nHayes's Gaussian model at n = 5: the measured loss gap beside its analytic value")
-    print_cells(table[table["n"] == 5], warns_of_weak_attacks=False)
+    print_cells(table[table["n"] == 5], replace(judge(gaussian.sweep._stored()), doubts=[]))
     print(f"The other sizes: {command(home, 'results', gaussian.sweep.name)}")
     print("\nA small network on handwritten digits")
-    print_cells(digits.sweep.results())
-    return _end_with_verdicts([gaussian, digits], digits.sweep.verdicts(), home)
+    return _show_last([gaussian, digits], home)
 
 
 def run_timed(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) -> Finished:
@@ -87,9 +81,18 @@ def run_timed(plan: Plan, home: Home, display: Display, cluster: dict[str, str])
     return finished
 
 
-def _end_with_verdicts(runs: list[Finished], verdicts: pd.DataFrame, home: Home) -> int:
-    """Print the last run's verdicts, where the files are, and last of all the answer in words."""
-    sweep = runs[-1].sweep
+def _answered(finished: Finished, home: Home) -> Answered:
+    with open_ledger(home) as ledger:
+        return Answered.of(ledger, finished.sweep.id)
+
+
+def _show_last(runs: list[Finished], home: Home) -> int:
+    """Print the last run's cells and verdicts, where the files are, and last of all the answer in words."""
+    sweep, answered = runs[-1].sweep, _answered(runs[-1], home)
+    table, verdicts, brief = results_table(answered.results.cells), answered.verdicts, answered.brief
+    print_cells(table.head(_ROWS_SHOWN), answered.findings)
+    if len(table) > _ROWS_SHOWN:
+        print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', sweep.name)}")
     if len(verdicts):
         print()
         print_verdicts(verdicts.head(_ROWS_SHOWN))
@@ -97,15 +100,7 @@ def _end_with_verdicts(runs: list[Finished], verdicts: pd.DataFrame, home: Home)
         print(f"These are {_ROWS_SHOWN} of {len(verdicts):,}. All: {command(home, 'verdict', sweep.name)}")
     status = conclude(runs, home)
     print()
-    if verdicts.empty:
-        with open_ledger(home) as ledger:
-            answer = brief_of(ledger, sweep.id).answer
-    else:
-        print_answer(verdicts)
-        ranked = sweep.defences()
-        answer = [*defences.answer(ranked), *defences.broken_promises(ranked)]
-    for sentence in answer:
-        print_notes([printable(sentence)])
+    print_paragraphs(dict.fromkeys([*brief.alarms, *brief.answer, *verdict_words.answer(verdicts)]))
     _say_next(runs[-1], home)
     return status
 
@@ -166,6 +161,9 @@ def search_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str,
             _print_winner(plan, winner, search)
         _print_frontier(plan, table, search)
         conclude(runs, home)
+        brief = _answered(runs[0], home).brief
+        print()
+        print_paragraphs([*brief.alarms, *brief.answer, *(f"Caution: {text}" for text in brief.cautions)])
     if not table["chosen"].any():
         hint = "Lower them, widen the grid, or raise search.trials."
         if table["leakage"].isna().all():
@@ -208,11 +206,5 @@ def _print_winner(plan: Plan, winner: dict[str, Any], search: Search) -> None:
     fresh = f"{winner['repeats']:,} fresh repeats"
     print_notes([f"The chosen cell on {fresh}, as the sweep {winner['sweep']!r}. Quote these."])
     print_rows([_shown(winner, plan, search)])
-    notes = [f"± spans the 95% interval. The leakage is {METRICS[winner['metric']].label}."]
-    notes += [
-        f"The floor of {search.floors[metric]:g} on {METRICS[metric].label}: {verdict}."
-        for metric, verdict in winner["floors"].items()
-    ]
-    notes += [f"{flag}: {FLAGS[flag]}" for flag in (winner["flags"] or "").split()]
-    for note in notes:
-        print_notes([note])
+    floors = [f"The floor on {all_metrics()[metric].label}: {verdict}." for metric, verdict in winner["floors"].items()]
+    print_notes([" ".join(["± spans the 95% interval.", *floors])])

@@ -5,8 +5,8 @@ import math
 import string
 import sys
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TextIO
 
 import pandas as pd
 from rich import box
@@ -14,34 +14,22 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from leakgrid.results.cells import as_shown, untried_note
-from leakgrid.results.comparison import HOW_JUDGED, NOTHING_TO_COMPARE, flag_notes, qualified
+from leakgrid.findings.values import Findings
+from leakgrid.results.cells import as_shown
 from leakgrid.results.export import csv_text
-from leakgrid.results.given_words import ranged
-from leakgrid_dashboards.labels import attack_radii, cell_label, difference_text, fil_remarks, p_text
-from leakgrid_workers.audit.metrics import FLAGS, METRICS
+from leakgrid.words import leak
+from leakgrid.words.answer import headline
+from leakgrid_dashboards.labels import attack_radii, fil_remarks
+from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.text import printable
-from leakgrid_workers.settings.existing import GIVEN
 
 _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
 _NEVER_FOLDED = 32
-_LEFT = (
-    "name",
-    "kind",
-    "state",
-    "by",
-    "group",
-    "method",
-    "metric",
-    "landmark",
-    "verdict",
-    "against",
-    "this cell",
-    "baseline",
-    "",
-)
+_LEFT = {"name", "kind", "state", "by", "group", "method", "metric", "landmark", "verdict", "against", ""}
+_LEFT |= {"this cell", "baseline"}
 _FURTHER = {
     "test_mse": "test\nMSE",
     "noise_std": "σ",
@@ -73,19 +61,12 @@ def plain_rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna() & ~table.isin([math.inf]), None).to_dict("records")
 
 
-def print_results(results: pd.DataFrame) -> None:
-    """Print the highest leakage in words, and then the table."""
-    if "leakage_auc" in results and len(measured := as_shown(results).dropna(subset=["leakage_auc"])):
-        row = measured.iloc[int(measured["leakage_auc"].argmax())].to_dict()
-        axes = [name for name in results.columns[: list(results.columns).index("eval_epsilon")] if name != "repeats"]
-        which = f" is highest for {cell_label(row, axes)}, at" if len(measured) > 1 else " is"
-        print_notes([printable(f"The leakage AUC, where 0.5 is guessing,{which} {ranged(row, 'leakage_auc', '.3f')}.")])
-        print()
-    print_cells(results)
+def print_headline(found: Findings) -> None:
+    print_paragraphs([*leak.alarms(found), headline(found)])
 
 
-def print_cells(results: pd.DataFrame, warns_of_weak_attacks: bool = True) -> None:
-    axes = [name for name in results.columns[: list(results.columns).index("eval_epsilon")] if name != "repeats"]
+def print_cells(results: pd.DataFrame, found: Findings) -> None:
+    axes = [axis for axis in found.axes if axis != "repeats"]
     if results["repeats"].nunique() > 1:
         axes.append("repeats")
     flags = list(dict.fromkeys(" ".join(results["flags"].dropna()).split()))
@@ -98,10 +79,7 @@ def print_cells(results: pd.DataFrame, warns_of_weak_attacks: bool = True) -> No
     if (results["status"] == "finished").any():
         accuracies = [name for name in accuracies if results[f"{name}_accuracy"].notna().any()]
 
-    # A cluster with an earlier leakgrid sends no such column.
-    has_other_attacks = (
-        "leakage_auc" in results and (results["leakage_auc"] - results["membership_auc"]).abs().max() > 0
-    )
+    has_other_attacks = (results["leakage_auc"] - results["membership_auc"]).abs().max() > 0
 
     rows = []
     for row in as_shown(results).to_dict("records"):
@@ -135,8 +113,8 @@ def print_cells(results: pd.DataFrame, warns_of_weak_attacks: bool = True) -> No
     lead += "" if "robust" not in accuracies else f" Robust accuracy is at {attack_radii(results)}."
     lead += " The leakage AUC is that of the strongest attack." if has_other_attacks else ""
     notes = [" ".join([lead, *fil_remarks(results.to_dict("records"))])]
-    notes += untried_note(results.columns, GIVEN in set(results["method"])) if warns_of_weak_attacks else []
-    notes += [f"{letter}: {FLAGS[flag]}" for flag, letter in letters.items()]
+    notes += [FLAGS[UNTRIED].text] * any(doubt.flag == UNTRIED for doubt in found.doubts)
+    notes += [f"{letter}: {FLAGS[flag].text}" for flag, letter in letters.items()]
     notes += [f"No theory of membership: {note}" for note in results.get("theory_note", pd.Series()).dropna().unique()]
     for row in results[results["status"] == "failed"].head(_FAILURES_SHOWN).to_dict("records"):
         notes.append(f"{' '.join(f'{axis}={number(row[axis])}' for axis in axes)} failed: {row['error']}")
@@ -148,12 +126,18 @@ def print_notes(notes: list[str]) -> None:
         print(textwrap.fill(note, min(Console().width, 100), subsequent_indent="   " if position else ""))
 
 
+def print_paragraphs(texts: Iterable[str], file: TextIO | None = None) -> None:
+    for text in filter(None, texts):
+        print(textwrap.fill(printable(text), min(Console().width, 100), subsequent_indent="   "), file=file)
+
+
 def print_examples(examples: pd.DataFrame) -> None:
     if examples.empty:
         why = "No score singles out a member, or the sweep has no per-example rows. Its flags may say why."
         print(f"Nobody is named. {why}" if "rank" in examples else "There are no per-example rows.")
         return
-    shown = examples.head(_EXAMPLES_SHOWN).filter(regex="^(?!mia_(?!lira_score|rmia_score))").dropna(axis=1, how="all")
+    weak = [f"mia_{name}_score" for name, attack in ATTACKS.items() if not attack.is_strong]
+    shown = examples.head(_EXAMPLES_SHOWN).drop(columns=weak, errors="ignore").dropna(axis=1, how="all")
     rows = shown.rename(columns={"epsilon": "ε"}).to_dict("records")
     print_rows([{str(name): number(value, ".4g") for name, value in row.items()} for row in rows])
     if len(examples) > _EXAMPLES_SHOWN:
@@ -203,20 +187,3 @@ def with_interval(row: dict[Any, Any], name: str, digits: int) -> str:
     while 0 < reach < 10**-digits and digits < 6:  # ±0.00 would read as certainty
         digits += 1
     return f"{value:z.{digits}f}±{reach:.{digits}f}"
-
-
-def print_comparison(table: pd.DataFrame) -> None:
-    if table.empty:
-        print(NOTHING_TO_COMPARE)
-        return
-    axes = table.columns[: list(table.columns).index("metric")]
-    for metric, rows in table.groupby("metric", sort=False):
-        print(f"Each method minus standard training, in {METRICS[str(metric)].label}")
-        print_rows([_compared(row, list(axes)) for row in rows.to_dict("records")])
-    print_notes([HOW_JUDGED, *flag_notes(table)])
-
-
-def _compared(row: dict[Any, Any], axes: list[str]) -> dict[str, str]:
-    shown = {"ε" if axis == "epsilon" else axis: number(row[axis], ".4g") for axis in axes}
-    shown |= {"verdict": qualified(row), "difference": difference_text(row)}
-    return shown | {"standard": number(row["standard"], ".3f"), "Holm p": p_text(row["p_holm"])}

@@ -1,17 +1,16 @@
 """`leakgrid verdict`, and the verdicts that a run ends with."""
 
 import sys
-import textwrap
 from typing import Any
 
 import pandas as pd
-from rich.console import Console
 
 from leakgrid.plans.baselines import NOTHING_TO_JUDGE
-from leakgrid.results import verdict_words
 from leakgrid.spec.document import Document
 from leakgrid.spec.reader import parse
-from leakgrid.terminal.tables import print_notes, print_rows, show
+from leakgrid.terminal.tables import print_notes, print_paragraphs, print_rows, show
+from leakgrid.words import markup
+from leakgrid.words import verdicts as verdict_words
 from leakgrid_workers.base.errors import InputError
 
 
@@ -32,16 +31,11 @@ def show_verdicts(table: pd.DataFrame, output_format: str) -> None:
     if output_format not in ("table", "markdown", "latex"):
         show(table, output_format, print_verdicts)
     elif len(table) and output_format == "table":
-        print_answer(table)
+        print_paragraphs(verdict_words.answer(table))
         print()
         print_verdicts(table)
     elif len(table):
-        print(verdict_words.markdown(table) if output_format == "markdown" else verdict_words.latex(table), end="")
-
-
-def print_answer(table: pd.DataFrame) -> None:
-    for sentence in verdict_words.answer(table):
-        print(textwrap.fill(sentence, min(Console().width, 100), subsequent_indent="   "))
+        print(markup.markdown(table) if output_format == "markdown" else markup.latex(table), end="")
 
 
 def print_verdicts(table: pd.DataFrame) -> None:

@@ -3,17 +3,18 @@
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric
 
+from leakgrid.reports.outputs import Answered
 from leakgrid.results.cells import cell_row
-from leakgrid.results.verdict_words import escaped
-from leakgrid.store.ledger import CellRecord, SweepRecord
+from leakgrid.store.records import CellRecord, SweepRecord
 from leakgrid.tracking import RunPages
+from leakgrid.words.markup import brief_markdown, escaped, markdown
+from leakgrid.words.verdicts import answer
 from leakgrid_dashboards.labels import axis_value
-from leakgrid_workers.audit.metrics import METRICS
+from leakgrid_workers.audit.metrics import all_metrics
 
 LONGEST_TAG = 5000
 _NAME_FITS = 18
@@ -73,7 +74,9 @@ def charts(sweep: SweepRecord, cells: list[CellRecord], moment: int) -> Iterator
                     )
 
 
-def description(folder: Path, parent: RunPages, with_fil: dict[str, RunPages], charted: list[str]) -> str:
+def description(
+    answered: Answered, notes: list[str], parent: RunPages, with_fil: dict[str, RunPages], charted: list[str]
+) -> str:
     """`with_fil` has the runs that have per-example FIL, by their names. `charted` are the charts' keys."""
     places = [
         f"[the report]({parent.page('artifacts/report.html')})",
@@ -83,7 +86,7 @@ def description(folder: Path, parent: RunPages, with_fil: dict[str, RunPages], c
         metric = "loss_gap" if any(key.endswith(_IN_THEORY) for key in charted) else "leakage_auc"
         together = [key for key in charted if key.startswith(f"{metric} ")][:_LINES_TOGETHER] or charted[:1]
         places += [
-            f"[{METRICS[metric].label} against n]({parent.chart(together)})",
+            f"[{all_metrics()[metric].label} against n]({parent.chart(together)})",
             f"and [every chart]({parent.page('model-metrics')}). In the charts, the step is n",
         ]
     linked = list(with_fil.items())[:_CELLS_LINKED]
@@ -94,11 +97,10 @@ def description(folder: Path, parent: RunPages, with_fil: dict[str, RunPages], c
             "Per-example Fisher information loss (FIL) is the column fil of per_example.csv, among the artifacts of "
             f"each cell's run: {files}{', and so on' * (len(with_fil) > len(linked))}."
         )
-    answer, *rest = (folder / "summary.md").read_text("utf-8").partition("**What to do next**")
-    text = f"{answer}See {', '.join(places)}. {about_fil}\n\n{''.join(rest)}"
-    if (verdicts := folder / "verdicts.md").exists():
-        table = verdicts.read_text("utf-8")
-        in_words = table.partition("\n|")[0] + "\nThe table is in the artifact verdicts.md."
+    text = brief_markdown(answered.brief, notes, links=f"See {', '.join(places)}. {about_fil}")
+    if len(answered.verdicts):
+        table = markdown(answered.verdicts)
+        in_words = "\n\n".join([*map(escaped, answer(answered.verdicts)), "The table is in the artifact verdicts.md."])
         text += "\n" + (table if len(text + table) < LONGEST_TAG else in_words)
     more = "\n\nThe rest is in the artifacts summary.md and verdicts.md."
     return text if len(text) <= LONGEST_TAG else text[: LONGEST_TAG - len(more)].rpartition("\n")[0] + more

@@ -12,10 +12,11 @@ from mlflow.entities import ViewType
 from leakgrid.engine.tally import Tally
 from leakgrid.processes.children import GRACE_SECONDS, Event, Link, Notice, Published
 from leakgrid.reports.outputs import write_outputs
-from leakgrid.results.upgrading import upgraded
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import Ledger, SweepRecord, open_ledger
+from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import BusyError, holding
+from leakgrid.store.records import SweepRecord
 from leakgrid.tracking.runs import SweepRuns, search
 from leakgrid.tracking.store import PatientClient, describe_failure
 from leakgrid_workers.base.errors import InputError, LeakgridError
@@ -73,7 +74,7 @@ def drain(link: Link, ledger: Ledger, runs: SweepRuns, sweep_id: str, tell: Call
                     runs.close("interrupted", ledger)
                     return
             (cell,) = ledger.cells(sweep_id, position, position)
-            runs.publish_cell(ledger, upgraded(ledger, cell))
+            runs.publish_cell(ledger, cell)
             tell(Published(len(runs.published)))
         # One file at a time while the sweep runs, so that a cell which has just ended doesn't wait for them all.
         has_sent = not stopping and runs.send_a_file(ledger)

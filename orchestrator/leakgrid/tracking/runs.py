@@ -3,31 +3,28 @@
 import json
 import math
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from leakgrid.results.cells import cell_row, untried_note
+from leakgrid.findings.judge import doubts_on
+from leakgrid.reports.outputs import Answered
+from leakgrid.results.cells import cell_row
 from leakgrid.results.examples import examples_csv
-from leakgrid.results.upgrading import upgraded
-from leakgrid.results.verdict_words import escaped
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import NO_SETTINGS, CellRecord, Ledger, SweepRecord
+from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import RECORD_VERSION, CellRecord, SweepRecord
 from leakgrid.tracking import RunPages
 from leakgrid.tracking.overview import LONGEST_TAG, charts, description, run_name
 from leakgrid.tracking.store import PatientClient, describe_failure, experiment_id, is_served
+from leakgrid.words.markup import escaped
 from leakgrid_dashboards.labels import fil_remarks
-from leakgrid_workers.audit.cell import AUDIT_REVISION
-from leakgrid_workers.audit.metrics import FLAGS
-from leakgrid_workers.settings.existing import GIVEN
+from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.signals import IRFIL
 
 _END_STATES = {"finished": "FINISHED", "failed": "FAILED"}
-_REVISION = "leakgrid.revision", str(AUDIT_REVISION)
-_PRESENTED = "leakgrid.presented"
-"""A parent run of an earlier release lacks this tag, and the charts and links that go with it."""
+_REVISION = "leakgrid.revision", str(RECORD_VERSION)
 _MOST_CELLS_CHARTED = 2000
 _PER_ATTEMPT = ("resources.gpus", "resources.workers", "resources.checkpoint_seconds", "resources.timeout")
 _LACKS, _EXAMPLES = "leakgrid.lacks", "per_example.csv"
@@ -46,8 +43,7 @@ class SweepRuns:
         found = list(self._search(f"tags.`leakgrid.sweep_id` = '{sweep.id}' and tags.`leakgrid.role` = 'sweep'"))
         self._parent = found[0].info if found else self._create_parent()
         self.pages = RunPages(self._experiment, self._parent.run_id)
-        tags = found[0].data.tags if found else {}
-        self._complete = _PRESENTED in tags and _LACKS not in tags and _is_up_to_date(found[0])
+        self._complete = bool(found) and _LACKS not in found[0].data.tags and _is_up_to_date(found[0])
         if not self._complete:
             client.update_run(self._parent.run_id, status="RUNNING")
             # Params can never change, so those that may differ between attempts are left to spec.yaml.
@@ -59,7 +55,7 @@ class SweepRuns:
         self._run_ids: dict[int, str] = {}
         self._audits: dict[int, str] = {}
         self._logged: dict[str, set[str]] = {}
-        """For each run that an earlier release finished, the metrics that it has."""
+        """For each finished run that is out of date, the metrics that it has."""
         self._had_failed: set[str] = set()
         self._open: set[str] = set()
         self.published: set[int] = set()
@@ -110,7 +106,6 @@ class SweepRuns:
             tags[_LACKS] = _EXAMPLES
         if cell.position not in self._run_ids:
             tags |= self._tags | {"leakgrid.role": "cell", "leakgrid.cell": str(cell.position)}
-            tags["leakgrid.cell_name"] = cell.name[:LONGEST_TAG]
             tags["mlflow.parentRunId"] = self._parent.run_id
             run = self._client.create_run(self._experiment, tags=tags, run_name=run_name(self._sweep, cell))
             self._run_ids[cell.position], tags = run.info.run_id, {}
@@ -123,7 +118,7 @@ class SweepRuns:
         self._client.log_batch(
             run_id,
             metrics=[each for each in _metrics(cell) if each.key not in self._logged.get(run_id, ())],
-            params=[Param(name, _text(value)) for name, value in params.items() if name not in NO_SETTINGS],
+            params=[Param(name, _text(value)) for name, value in params.items()],
             tags=[RunTag(name, value) for name, value in tags.items()],
         )
         # Last, because FINISHED is what says that no metric is missing.
@@ -138,7 +133,7 @@ class SweepRuns:
             return False
         position = self._lacking.pop()
         (cell,), run_id = ledger.cells(self._sweep.id, position, position), self._run_ids[position]
-        if self._upload(position, run_id, self._examples_file(ledger, upgraded(ledger, cell))):
+        if self._upload(position, run_id, self._examples_file(ledger, cell)):
             self._client.delete_tag(run_id, _LACKS)
         return True
 
@@ -175,29 +170,30 @@ class SweepRuns:
         folder = self._home.sweep_folder(self._sweep.name, self._sweep.id)
         run_id, files = self._parent.run_id, sorted(folder.glob("*")) if state in _END_STATES else []
         if folder / "summary.md" in files:
-            self._present(folder, ledger)
+            self._present(ledger)
         self._client.log_batch(run_id, tags=[RunTag(*_REVISION), RunTag(_LACKS, "the report and its files")])
         sent = [self._upload(file.name, run_id, str(file)) for file in files]
         if all(sent):
             self._client.delete_tag(run_id, _LACKS)
         self._client.set_terminated(run_id, _END_STATES.get(state, "KILLED"))
 
-    def _present(self, folder: Path, ledger: Ledger) -> None:
+    def _present(self, ledger: Ledger) -> None:
         """Give the parent run its description and its charts."""
-        cells = [upgraded(ledger, cell) for cell in islice(ledger.cells(self._sweep.id), _MOST_CELLS_CHARTED)]
-        has_charts = not (self._sweep.is_audit or "search" in self._sweep.spec)
-        points = list(charts(self._sweep, cells, self._parent.start_time)) if has_charts else []
+        answered = Answered.of(ledger, self._sweep.id)
+        cells = answered.results.cells[:_MOST_CELLS_CHARTED]
+        points = list(charts(self._sweep, cells, self._parent.start_time)) if self._sweep.kind == "sweep" else []
         self._client.log_batch(self._parent.run_id, metrics=points)
         with_fil = {
             run_name(self._sweep, cell): RunPages(self._experiment, self._run_ids[cell.position])
             for cell in cells
             if cell.audit
-            and "fil_mean" in cell.audit["metrics"]
+            and "fil_mean" in cell.audit.metrics
             and cell.settings["audit.example_repeats"]
             and cell.position in self._run_ids
         }
-        text = description(folder, self.pages, with_fil, list(dict.fromkeys(point.key for point in points)))
-        self._client.log_batch(self._parent.run_id, tags=[RunTag("mlflow.note.content", text), RunTag(_PRESENTED, "1")])
+        charted = list(dict.fromkeys(point.key for point in points))
+        text = description(answered, ledger.notes(self._sweep.id), self.pages, with_fil, charted)
+        self._client.log_batch(self._parent.run_id, tags=[RunTag("mlflow.note.content", text)])
 
     def _create_parent(self) -> Any:
         tags = {**self._tags, "leakgrid.role": "sweep"}
@@ -221,7 +217,7 @@ def search(
 
 
 def _is_up_to_date(run: Run) -> bool:
-    """A run of an earlier release lacks metrics, and may be described by a verdict that no longer stands."""
+    """A run of another version of the record may lack metrics, or be described by findings that don't stand."""
     return run.info.status == "FINISHED" and _REVISION in run.data.tags.items()
 
 
@@ -233,7 +229,7 @@ def _metrics(cell: CellRecord) -> Iterator[Metric]:
     for name, value in cell_row(cell).items():
         if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
             yield Metric(name, float(value), moment, 0)
-    curves = dict(cell.audit["curves"])
+    curves = dict(cell.audit.curves)
     epochs = curves.pop("epoch", [])
     for name, values in curves.items():
         if name.startswith(IRFIL):
@@ -242,21 +238,20 @@ def _metrics(cell: CellRecord) -> Iterator[Metric]:
         for epoch, value in zip(epochs, values, strict=True):
             if math.isfinite(value):
                 yield Metric(f"epoch_{name}", value, moment, round(epoch))
-    for table, step in (("history", "epoch"), ("deciles", "decile")):
-        for row in cell.audit.get(table, ()):
-            yield from (Metric(f"{step}_{name}", row[name], moment, row[step]) for name in row if name != step)
+    for rows, step in ((cell.audit.history, "epoch"), (cell.audit.deciles, "decile")):
+        for row in rows:
+            yield from (Metric(f"{step}_{name}", row[name], moment, int(row[step])) for name in row if name != step)
 
 
 def _cell_tags(cell: CellRecord, of_the_sweep: list[str]) -> dict[str, str]:
     if not cell.audit:
         return {"leakgrid.error": (cell.error or "")[:4000], "mlflow.note.content": f"Failed: {cell.error}"[:4000]}
-    flags = cell.audit["flags"]
-    notes = [f"**{flag}**: {FLAGS[flag]}" for flag in flags]
-    notes += [*fil_remarks([cell_row(cell)]), *untried_note(cell_row(cell), cell.axes["method"] == GIVEN)]
+    row = cell_row(cell)
+    notes = [*(f"**{flag}**: {FLAGS[flag].text}" for flag in doubts_on(row)), *fil_remarks([row])]
     return {
         _REVISION[0]: _REVISION[1],
-        "leakgrid.flags": " ".join(flags),
-        "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit["environments"]})),
+        "leakgrid.flags": " ".join(cell.audit.flags),
+        "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit.environments})),
         "mlflow.note.content": "\n\n".join([*notes, *map(escaped, of_the_sweep)])[:LONGEST_TAG],
     }
 

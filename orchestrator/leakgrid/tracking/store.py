@@ -19,7 +19,7 @@ from sqlalchemy import Engine, event
 
 from leakgrid.processes.children import Link, Notice
 from leakgrid.store.home import Home
-from leakgrid.store.ledger import SweepRecord
+from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FIRST_PAGE, FOLDER_VARIABLE, RunPages
 from leakgrid_workers.base.errors import InputError, LeakgridError
 

@@ -1,6 +1,6 @@
-"""Membership attacks, and what they are given. A higher score means member. No threshold is chosen on the target."""
+"""The `Attack` seam: membership attacks, and what they are given. Other code asks them, and never names one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -15,7 +15,7 @@ from leakgrid_workers.signals import Signals
 
 OWN_SPREAD_FROM = 64
 """With fewer references, LiRA pools its standard deviations over the examples."""
-_MOST_STAND_INS = 8
+MOST_STAND_INS = 8
 
 
 def audited_rows(signals: Signals) -> Arrays:
@@ -35,6 +35,8 @@ class Evidence:
     references: Arrays
     """Indexed [repeat, reference, example]."""
     labels: Sequence[int]
+    has_pairs: bool = True
+    """Whether references 2k and 2k + 1 were trained on complementary rows."""
 
     @classmethod
     def gather(cls, targets: Signals, shadow: Signals, references: Sequence[Signals], labels: Sequence[int]) -> Self:
@@ -62,20 +64,41 @@ class Evidence:
         """The shadow in the target's place."""
         return replace(self, rows=audited_rows(self.shadow))
 
-    def of_reference(self, index: int, leave_out: bool) -> Self:
-        """A reference in the target's place. Its pair can be left out of the references, as the target is."""
+    def of_reference(self, index: int, leave_out: bool = True) -> Self:
+        """Put a reference in the target's place, as its stand-in.
+
+        With `leave_out`, each row loses that reference and one of the other side, which is its pair if it has one.
+        Otherwise the counts that are left would give the row's side away.
+        """
         rows = {name: values[:, index] for name, values in self.references.items()}
-        kept = (np.arange(self.reference_count) // 2 != index // 2) | (not leave_out)
-        others = {name: values[:, kept] for name, values in self.references.items()}
-        return replace(self, rows=rows | {"member": rows["trained_on"]}, references=others)
+        stand_in = replace(self, rows=rows | {"member": rows["trained_on"]})
+        if not leave_out:
+            return stand_in
+        if self.has_pairs:
+            kept = np.arange(self.reference_count) // 2 != index // 2
+            return replace(stand_in, references={name: values[:, kept] for name, values in self.references.items()})
+        opposite = (self.references["trained_on"] != rows["trained_on"][:, None]).argmax(axis=1, keepdims=True)
+        places = np.arange(self.reference_count - 2)[:, None]
+        places = places + (places >= np.minimum(opposite, index))
+        places += places >= np.maximum(opposite, index)
+        rest = {name: np.take_along_axis(values, places, axis=1) for name, values in self.references.items()}
+        return replace(stand_in, references=rest)
+
+
+def _not_negative(attack: "Attack", evidence: Evidence, score: Array) -> Array:
+    return score >= 0
 
 
 @dataclass(frozen=True)
 class Attack:
+    label: str
+    """Its name as people read it, in "the … attack"."""
+    meaning: str
+    """What a report says of it where it first appears."""
     score: Callable[[Evidence], Array]
-    """Ranks the audited rows."""
-    guess: Callable[["Attack", Evidence, Array], Array]
-    """Says which of them are members, given their scores."""
+    """Ranks the audited rows. A higher score means member."""
+    guess: Callable[["Attack", Evidence, Array], Array] = _not_negative
+    """Says which of them are members, given their scores. No threshold may be chosen on the target."""
     uses_shadow: bool = False
     references: int = 0
     """The fewest that it works with."""
@@ -85,6 +108,16 @@ class Attack:
     """For a score that ties many members, one in the same order that doesn't."""
     sharpened: Callable[[Evidence], Array] | None = None
     """A stronger form of the score than the published one. Only the `leakage_*` metrics use it."""
+    reputation: int = 0
+    """Of attacks that no result tells apart, the highest is preferred."""
+    is_strong: bool = False
+    """A low number is in doubt until the model has faced such an attack."""
+    has_curve: bool = True
+    """False if its score has two values, and so a single point for an ROC curve."""
+
+    @property
+    def is_adversarial(self) -> bool:
+        return self.needs == "adversarial_margin"
 
     def best_score(self, evidence: Evidence) -> Array:
         return (self.sharpened or self.untied or self.score)(evidence)
@@ -115,9 +148,11 @@ def _lira_shrunk(signal: str, evidence: Evidence) -> Array:
     return scores.lira_shrunk(evidence.rows[signal], evidence.references[signal], evidence.references["trained_on"])
 
 
-def _lira_on(signal: str) -> Attack:
+def _lira_on(signal: str, label: str, meaning: str, reputation: int) -> Attack:
     score, sharpened = partial(_lira, scores.lira, signal), partial(_lira_shrunk, signal)
-    return Attack(score, _not_negative, references=4, needs=signal, sharpened=sharpened)
+    return Attack(
+        label, meaning, score, references=4, needs=signal, sharpened=sharpened, reputation=reputation, is_strong=True
+    )
 
 
 def _rmia_ratio(evidence: Evidence) -> Array:
@@ -143,10 +178,6 @@ def _yeom(attack: Attack, evidence: Evidence, score: Array) -> Array:
     return evidence.rows["loss"] <= evidence.train_loss[:, None]
 
 
-def _not_negative(attack: Attack, evidence: Evidence, score: Array) -> Array:
-    return score >= 0
-
-
 def _as_on_the_shadow(attack: Attack, evidence: Evidence, score: Array, per_class: bool = False) -> Array:
     shadow = evidence.of_shadow
     both = evidence.rows | {"score": score}, shadow.rows | {"score": attack.score(shadow)}
@@ -161,7 +192,7 @@ def _as_on_the_references(attack: Attack, evidence: Evidence, score: Array) -> A
     """The best threshold against references that stand in for the target."""
     count = evidence.reference_count
     leave_out = count - 2 >= attack.references
-    stand_ins = [evidence.of_reference(index, leave_out) for index in range(min(count, _MOST_STAND_INS))]
+    stand_ins = [evidence.of_reference(index, leave_out) for index in range(min(count, MOST_STAND_INS))]
     theirs = np.hstack([attack.score(each) for each in stand_ins])
     members = np.hstack([each.rows["member"] for each in stand_ins])
     return score > np.array([[best_threshold(*repeat)] for repeat in zip(theirs, members, strict=True)])
@@ -172,28 +203,84 @@ def _rmia_guess(attack: Attack, evidence: Evidence, score: Array) -> Array:
     return _as_on_the_references(replace(attack, score=_rmia_ratio), evidence, _rmia_ratio(evidence))
 
 
+LOSS = "malt_median"
+"""It always runs, because the `membership_*` metrics are its own."""
+THRESHOLDS = (LOSS, "malt_mean")
+"""Hayes's two attacks, which a sweep runs by default and follows through training."""
+
 ATTACKS = {
-    "malt_median": Attack(_low_loss, _malt_median, uses_shadow=True),
-    "malt_mean": Attack(_low_loss, _malt_mean, uses_shadow=True),
-    "yeom": Attack(_low_loss, _yeom),
+    LOSS: Attack("loss", "it calls a row a member if its loss is low.", _low_loss, _malt_median, uses_shadow=True),
+    "malt_mean": Attack(
+        "mean-threshold", "the loss attack, by a shadow model's mean loss.", _low_loss, _malt_mean, uses_shadow=True
+    ),
+    "yeom": Attack("Yeom", "the loss attack, by the model's own mean training loss.", _low_loss, _yeom),
     "gap": Attack(
-        lambda evidence: evidence.rows["correct"].astype(float), lambda attack, evidence, score: score, needs="correct"
+        "correctness",
+        "it calls a row a member if the model gets it right.",
+        lambda evidence: evidence.rows["correct"].astype(float),
+        lambda attack, evidence, score: score,
+        needs="correct",
+        has_curve=False,
     ),
     "modified_entropy": Attack(
-        _modified_entropy, partial(_as_on_the_shadow, per_class=True), uses_shadow=True, needs="logits"
+        "modified-entropy",
+        "an attack on how confident the model is, and in which class.",
+        _modified_entropy,
+        partial(_as_on_the_shadow, per_class=True),
+        uses_shadow=True,
+        needs="logits",
     ),
     "adversarial_loss": Attack(
+        "adversarial-loss",
+        "an attack on how well a row is fitted once an adversary changes it.",
         lambda evidence: evidence.rows["adversarial_margin"],
         _as_on_the_shadow,
         uses_shadow=True,
         needs="adversarial_margin",
     ),
-    "mast": Attack(_mast, _not_negative, references=2),
-    "lira": _lira_on("margin"),
-    "lira_offline": Attack(partial(_lira, scores.lira_offline, "margin"), _as_on_the_references, references=4),
-    "rmia": Attack(_rmia, _rmia_guess, references=2, untied=_rmia_ratio),
-    "lira_adversarial": _lira_on("adversarial_margin"),
+    "mast": Attack(
+        "MAST", "an attack on how much lower a row's loss is than on the references.", _mast, references=2, reputation=1
+    ),
+    "lira": _lira_on(
+        "margin",
+        "LiRA",
+        "a strong attack, which asks whether the model's confidence in a row is more like that of reference models "
+        "trained with it or without it.",
+        reputation=5,
+    ),
+    "lira_offline": Attack(
+        "offline LiRA",
+        "LiRA with only the references that were trained without the row.",
+        partial(_lira, scores.lira_offline, "margin"),
+        _as_on_the_references,
+        references=4,
+        reputation=3,
+    ),
+    "rmia": Attack(
+        "RMIA",
+        "a strong attack, which compares a row's gain over the reference models with other rows'.",
+        _rmia,
+        _rmia_guess,
+        references=2,
+        untied=_rmia_ratio,
+        reputation=2,
+    ),
+    "lira_adversarial": _lira_on(
+        "adversarial_margin", "adversarial LiRA", "LiRA on rows that an adversary changed.", 4
+    ),
 }
+
+
+def attacks_for(classes: int, references: int) -> tuple[str, ...]:
+    """Return the attacks on a model that exists already. With two classes, logits say no more than the loss."""
+    signals = {"loss", "margin", *(["logits"] if classes > 2 else [])}
+    possible = [name for name, attack in ATTACKS.items() if attack.needs in signals and attack.references <= references]
+    return tuple(dict.fromkeys(distinct_rankings(possible).values()))
+
+
+def strong_attacks_in(columns: Container[str]) -> list[str]:
+    """Return the strong attacks that results with these columns have faced."""
+    return [name for name, attack in ATTACKS.items() if attack.is_strong and f"mia_{name}_auc" in columns]
 
 
 def exposure_attack(attacks: Sequence[str]) -> str:
@@ -203,8 +290,8 @@ def exposure_attack(attacks: Sequence[str]) -> str:
 
 def by_reputation(attacks: Sequence[str]) -> list[str]:
     """Order the attacks with distinct scores as they are usually strongest, without looking at any result."""
-    usual = [name for name in ("lira", "lira_adversarial", "lira_offline", "rmia", "mast") if name in attacks]
-    return list(dict.fromkeys([*usual, *distinct_rankings(["malt_median", *attacks]).values()]))
+    usual = sorted((name for name in attacks if ATTACKS[name].reputation), key=lambda name: -ATTACKS[name].reputation)
+    return list(dict.fromkeys([*usual, *distinct_rankings([LOSS, *attacks]).values()]))
 
 
 def distinct_rankings(attacks: Sequence[str]) -> dict[str, str]:

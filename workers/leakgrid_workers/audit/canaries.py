@@ -10,8 +10,9 @@ import numpy as np
 from scipy.special import expit
 
 from leakgrid_workers.audit.attacks import ATTACKS, Evidence, by_reputation
+from leakgrid_workers.audit.choice import choose_on_other_repeats
 from leakgrid_workers.audit.intervals import LEVEL, Sample
-from leakgrid_workers.audit.leakage import can_attack_references, choose_on_other_repeats
+from leakgrid_workers.audit.leakage import can_attack_references
 from leakgrid_workers.audit.measures import auc, tpr_at
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.signals import Signals
@@ -60,7 +61,7 @@ def _measure(attack: str, evidence: Evidence, on_targets: Array) -> dict[str, Ar
     """Return a value for each repeat. If there are enough references, they are attacked as well as the target."""
     scores, member = [on_targets], [evidence.rows["member"]]
     if can_attack_references(attack, evidence):
-        stand_ins = [evidence.of_reference(index, True) for index in range(evidence.reference_count)[:_MOST_STAND_INS]]
+        stand_ins = [evidence.of_reference(index) for index in range(evidence.reference_count)[:_MOST_STAND_INS]]
         scores += [ATTACKS[attack].best_score(each) for each in stand_ins]
         member += [each.rows["member"] for each in stand_ins]
     repeats = list(zip(np.stack(scores, axis=1), np.stack(member, axis=1), strict=True))

@@ -1,95 +1,29 @@
-"""A cell's audit: its metrics, intervals and flags, and the details that its tables and figures are made from."""
+"""The audit of a sweep's cell, whose intervals are over its repeats."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
-from leakgrid_workers.audit.attacks import ATTACKS, Evidence, distinct_rankings, exposure_attack
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS, THRESHOLDS, Evidence, distinct_rankings, exposure_attack
 from leakgrid_workers.audit.canaries import audit_canaries
+from leakgrid_workers.audit.flags import DUPLICATED_FROM, Measured
 from leakgrid_workers.audit.intervals import Estimate, Sample, estimate, wilson
 from leakgrid_workers.audit.leakage import leakage
-from leakgrid_workers.audit.measures import Attacked, by_decile, means, measure, roc_curve, roc_points, run_attacks
-from leakgrid_workers.audit.metrics import (
-    ATTRIBUTE_ATTACKS,
-    CONVERGED_WITHIN,
-    DUPLICATED_FROM,
-    LARGEST_BIAS_SHARE,
-    LEAST_EXPLAINED,
-    LOW_RATES,
-    METRICS,
-    MOST_MEMBERS_TOLD,
-    UNDERFITTED_BELOW,
-    USELESS_BELOW,
-)
+from leakgrid_workers.audit.measures import Attacked, by_decile, means, measure, run_attacks
+from leakgrid_workers.audit.metrics import ATTRIBUTE_ATTACKS, LOW_RATES, all_metrics
+from leakgrid_workers.audit.result import Audit, Details, roc_curves
 from leakgrid_workers.audit.shared_errors import pooled, row_errors, threshold_errors
-from leakgrid_workers.audit.subgroups import Breakdown, Row
+from leakgrid_workers.audit.subgroups import OverRepeats
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import Subgroups
 from leakgrid_workers.settings.accountant import USUAL_DELTA
 from leakgrid_workers.settings.train import Privacy
 from leakgrid_workers.signals import Signals
 
-AUDIT_VERSION = 2
-"""Raise this when a change alters the metrics that given signals lead to."""
-AUDIT_REVISION = 2
-"""Raise this for a new metric or flag. Keys stay, and a run audits its stored cells again."""
-
-_THROUGH_TRAINING = ("malt_median", "malt_mean")
-
-
-@dataclass(frozen=True)
-class Details:
-    samples: dict[str, Sample]
-    scores: Arrays
-    """By attack, indexed [repeat, example]: the audited members, then as many non-members.
-
-    Of attacks with the same scores only the first is kept. `exposure` ranks the members in place of the exposure
-    attack's own scores, if those tie, or if some members can't be ranked. These have −∞.
-    """
-    roc: Arrays
-    """`fpr`, and by attack the mean true-positive rate at each."""
-    images: Arrays = field(default_factory=dict)
-    """The `pixels`, `example_id`, `label` and `fil` of the members that leak most, then of as many that leak least."""
-
-    def flatten(self) -> Arrays:
-        groups = {
-            "values": {name: sample.values for name, sample in self.samples.items()},
-            "paired": {name: np.array([sample.paired]) for name, sample in self.samples.items()},
-            "shared": {name: sample.shared for name, sample in self.samples.items()},
-            "scores": self.scores,
-            "roc": self.roc,
-            "images": self.images,
-        }
-        return {f"{group}.{name}": values for group in groups for name, values in groups[group].items()}
-
-    @classmethod
-    def unflatten(cls, flat: Arrays) -> Self:
-        groups: dict[str, Arrays] = defaultdict(dict)
-        for key, values in flat.items():
-            group, name = key.split(".")
-            groups[group][name] = values
-        samples = {
-            name: Sample(values, bool(groups["paired"][name][0]), groups["shared"][name])
-            for name, values in groups["values"].items()
-        }
-        return cls(samples, groups["scores"], groups["roc"], groups["images"])
-
-
-@dataclass(frozen=True)
-class Audit:
-    metrics: dict[str, float]
-    """What doesn't apply is left out."""
-    flags: list[str]
-    details: Details
-    deciles: list[dict[str, float]]
-    """The attribute attacks' accuracies in each tenth of the members, by η before IRFIL."""
-    leakage_attacks: dict[str, str]
-    """The attack behind each `leakage_*` and `canary_*` metric."""
-    subgroups: list[Row]
+_CONVERGED_WITHIN, _LARGEST_BIAS_SHARE = 0.05, 0.2
+_MOST_MEMBERS_TOLD = 0.1
 
 
 def audit(
@@ -116,10 +50,9 @@ def audit(
     """
     targets = models.take(slice(repeats))
     metrics = _diagnostics(targets)
-    flags = _descent_flags(targets, metrics, has_theory or "fil" in targets.members)
-    if not np.isfinite(targets.members.get("fil", 0)).all():
-        flags.append("no_fil_undefined")
-    if {"not_converged", "no_fil_undefined"} & set(flags):
+    noticed = _descent_flags(targets, metrics, has_theory or "fil" in targets.members)
+    noticed["no_fil_undefined"] = not np.isfinite(targets.members.get("fil", 0)).all()
+    if noticed.get("not_converged") or noticed["no_fil_undefined"]:
         kept = {name: values for name, values in targets.members.items() if not name.startswith("fil")}
         targets = replace(targets, members=kept)
         metrics.pop("fil_dataset", None)
@@ -139,7 +72,7 @@ def audit(
     # Rows can't be resampled for it, so with a fixed split it would have too little error.
     if "fil_dataset" in metrics and not fixed_split:
         samples["fil_dataset"] = Sample(targets.models["fil_dataset"], samples["fil_mean"].paired, np.empty(0))
-    samples["membership_auc"] = samples["mia_malt_median_auc"]
+    samples["membership_auc"] = samples[f"mia_{LOSS}_auc"]
     strongest = leakage(evidence, attacks, samples)
     samples |= strongest.samples
     metrics |= columns_of(samples, audited)
@@ -154,26 +87,16 @@ def audit(
 
     copied, duplicated = evidence.has_copied_references(), _duplicated_members(targets, originals)
     unrankable = duplicated | (copied[:, None] & (ATTACKS[exposure_attack(attacks)].references > 0))
-    raised = {
-        "dp_violated": privacy is not None and metrics.get("epsilon_lower_bound", 0) > privacy.epsilon,
-        "fil_unsampled_rows": metrics.get("fil_unsampled_share", 0) > 0,
-        "copied_references": copied.mean() >= 0.5,
-        "duplicated_rows": duplicated.any(),
-        "collapsed": metrics["collapsed_share"] > 0,
-        "underfitted": is_underfitted(targets),
-        "single_class": "dfil" in targets.members and _has_single_class(targets, labels),
-        "catastrophic_overfitting": metrics.get("catastrophic_share", 0) > 0,
+    noticed |= {
+        "duplicated_rows": bool(duplicated.any()),
         "few_nonmembers": bool(references) and has_few_nonmembers(targets.members["loss"].shape[1], audited),
-        "shadow_overlap": metrics["shadow_overlap"] > 0,
         "few_repeats": any(f"{name}_low" not in metrics for name in samples),
     }
-    flags += [flag for flag in raised if raised[flag]]
     details = _details(samples, rows, attacks, unrankable)
-    deciles = _deciles(targets, samples["train_loss"].paired, fixed_split)
-    breakdown = Breakdown(evidence, attacks, details.scores, samples["membership_auc"].paired, fixed_split)
-    metrics |= breakdown.by_person() if "person" in evidence.rows else {}
-    subgroups = breakdown.subgroups(classes or list(map(str, labels)), by or {})
-    return Audit(metrics, flags, details, deciles, used, subgroups)
+    breakdown = OverRepeats(evidence, attacks, details.scores, samples["membership_auc"].paired, fixed_split)
+    cell = Measured(targets, evidence, metrics, privacy.epsilon if privacy else np.inf)
+    found = Audit.of(cell, noticed, details, used, breakdown, classes, by or {})
+    return replace(found, deciles=_deciles(targets, samples["train_loss"].paired, fixed_split))
 
 
 def columns_of(samples: dict[str, Sample], audited: float) -> dict[str, float]:
@@ -186,7 +109,7 @@ def columns_of(samples: dict[str, Sample], audited: float) -> dict[str, float]:
 
 def has_few_nonmembers(n: int, audited: float) -> bool:
     """Members beyond the audited ones are in every reference, which is as if the attacker had been told them."""
-    return n - audited > MOST_MEMBERS_TOLD * n
+    return n - audited > _MOST_MEMBERS_TOLD * n
 
 
 def _duplicated_members(targets: Signals, originals: Array | None) -> Array:
@@ -197,10 +120,6 @@ def _duplicated_members(targets: Signals, originals: Array | None) -> Array:
         if np.mean(seen) >= DUPLICATED_FROM:
             return np.bincount(originals)[originals[members[:, : others.shape[1]]]] > 1
     return np.zeros(others.shape, dtype=bool)
-
-
-def _has_single_class(targets: Signals, labels: Sequence[int]) -> bool:
-    return bool(labels) and not np.ptp(targets.members["label"], axis=1).all()
 
 
 def _deciles(targets: Signals, paired: bool, fixed_split: bool) -> list[dict[str, float]]:
@@ -222,12 +141,12 @@ def _deciles(targets: Signals, paired: bool, fixed_split: bool) -> list[dict[str
 def audit_epoch(models: Signals, repeats: int, fixed_split: bool) -> dict[str, float]:
     """The metrics of models part-way through training. Each shadow is taken at the same epoch."""
     targets, shadows = models.take(slice(repeats)), models.take(np.arange(repeats) ^ 1)
-    rows = run_attacks(targets, Evidence.gather(targets, shadows, (), ()), _THROUGH_TRAINING)
-    measured = partial(means, attacks=_THROUGH_TRAINING)
+    rows = run_attacks(targets, Evidence.gather(targets, shadows, (), ()), THRESHOLDS)
+    measured = partial(means, attacks=THRESHOLDS)
     shared = row_errors(rows, measured) if fixed_split else {}
-    samples = _samples(measured(rows), shared, _THROUGH_TRAINING, targets.models["shadow_overlap"].mean())
+    samples = _samples(measured(rows), shared, THRESHOLDS, targets.models["shadow_overlap"].mean())
     metrics: dict[str, float] = {}
-    for name in ("membership_accuracy", "mia_malt_mean_accuracy", "loss_gap", "train_accuracy", "test_accuracy"):
+    for name in ("membership_accuracy", f"mia_{THRESHOLDS[1]}_accuracy", "loss_gap", "train_accuracy", "test_accuracy"):
         metrics |= _columns(name, samples[name].estimate(), rows.others["loss"].size) if name in samples else {}
     return metrics
 
@@ -240,18 +159,15 @@ def _samples(values: Arrays, shared: Arrays, shadowed: Sequence[str], overlap: f
         for name in values
         if not np.isnan(values[name]).any()
     }
-    return samples | {"membership_accuracy": samples["mia_malt_median_accuracy"]}
+    return samples | {"membership_accuracy": samples[f"mia_{LOSS}_accuracy"]}
 
 
 def _details(samples: dict[str, Sample], rows: Attacked, attacks: Sequence[str], unrankable: Array) -> Details:
-    audited = rows.others["loss"].shape[1]
-    allowed = roc_points(audited)
-    curves = {name: roc_curve(*rows.scores(name), allowed) for name in attacks}
     scores = {name: np.hstack(rows.scores(name)) for name in sorted(set(distinct_rankings(attacks).values()))}
     if ATTACKS[exposure_attack(attacks)].untied or unrankable.any():
         members, others = rows.scores("exposure")
         scores["exposure"] = np.hstack([np.where(unrankable, -np.inf, members), others])
-    return Details(samples, scores, {"fpr": allowed / audited, **curves})
+    return Details(samples, scores, roc_curves({name: rows.scores(name) for name in attacks}))
 
 
 def _diagnostics(targets: Signals) -> dict[str, float]:
@@ -261,23 +177,22 @@ def _diagnostics(targets: Signals) -> dict[str, float]:
     return {name: float(values.mean()) for name, values in known.items() if len(values)}
 
 
-def _descent_flags(targets: Signals, diagnostics: dict[str, float], relies_on_minimiser: bool) -> list[str]:
+def _descent_flags(targets: Signals, diagnostics: dict[str, float], relies_on_minimiser: bool) -> dict[str, bool]:
     """Whether descent on the Gaussian model ended near enough to the minimiser for theory and FIL to apply."""
     if "descent_bias" not in diagnostics:
-        return []
+        return {}
     gap = estimate(targets.others["loss"].mean(axis=1) - targets.members["loss"].mean(axis=1), paired=False)
     bias, interval = abs(diagnostics["descent_bias"]), gap.interval()
     visible = interval is not None and bias > interval[1] - gap.mean
     # The few weights near the threshold decide the gap and the FIL, and a mean distance can hide them.
-    dominant = visible and bias > LARGEST_BIAS_SHARE * abs(gap.mean) and relies_on_minimiser
-    if dominant or diagnostics["distance_to_minimiser"] > CONVERGED_WITHIN:
-        return ["not_converged"]
-    return ["descent_bias"] if visible else []
+    dominant = visible and bias > _LARGEST_BIAS_SHARE * abs(gap.mean) and relies_on_minimiser
+    is_far = dominant or diagnostics["distance_to_minimiser"] > _CONVERGED_WITHIN
+    return {"not_converged": is_far, "descent_bias": visible and not is_far}
 
 
 def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:
     """Return the metric's mean, and its interval within the metric's range. `rows` is how many it is taken over."""
-    metric, interval = METRICS[name], value.interval()
+    metric, interval = all_metrics()[name], value.interval()
     if interval is None:
         return {name: value.mean}
     low, high = interval
@@ -286,17 +201,6 @@ def _columns(name: str, value: Estimate, rows: int) -> dict[str, float]:
         low, high = wilson(value.mean, rows)
     low, high = min(max(low, metric.low), value.mean), max(min(high, metric.high), value.mean)
     return {name: value.mean, f"{name}_low": low, f"{name}_high": high}
-
-
-def is_underfitted(targets: Signals) -> bool:
-    if "correct" in targets.members:
-        accuracies = targets.members["correct"].mean(axis=1)
-        # One failed repeat among good ones lowers the cell's leakage too.
-        return bool(accuracies.mean() < UNDERFITTED_BELOW or accuracies.min() < USELESS_BELOW)
-    if "squared_error" not in targets.others:
-        return False
-    error, variance = 2 * targets.members["loss"].mean(), targets.members["label"].var(axis=1).mean()
-    return bool(error > (1 - LEAST_EXPLAINED) * variance)
 
 
 def is_catastrophic(fgsm_accuracy: Array, pgd_accuracy: Array) -> Array:

@@ -1,15 +1,17 @@
-"""95% intervals by Student's t over independent units, and tests of the difference between two cells."""
+"""95% intervals by Student's t over independent units, and the difference between two cells."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import ndtri, stdtrit
 
 from leakgrid_workers.base.arrays import Array
 
 LEVEL = 0.05
 """The most that the chance of any wrong verdict in a sweep may be."""
+SURE_AT = 0.001
+"""How often a test may raise its flag by chance."""
 _FEWEST_EVENTS = 10
 
 
@@ -97,18 +99,3 @@ def difference(method: Sample, standard: Sample, rows: int | None) -> Estimate:
         widths = [np.ptp(wilson(float(sample.values.mean()), rows)) for sample in (method, standard)]
         return replace(found, standard_error=float(np.hypot(*widths) / (2 * ndtri(0.975))))
     return found
-
-
-def p_value(found: Estimate) -> float:
-    """Two-sided, against no difference. NaN with too few units to tell."""
-    if not found.standard_error:
-        return np.nan
-    return float(2 * stdtr(found.degrees, -abs(found.mean) / found.standard_error))
-
-
-def holm(p_values: Array) -> Array:
-    """Holm's adjusted p-values. A NaN stays one, but counts among the tests: it may be made later."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)

@@ -1,6 +1,5 @@
 """The `leakage_*` metrics: a cell's strongest attack, run against every model of each repeat.
 
-The attack that scored best on a model would overstate that model's leak. So it is always chosen on other models.
 Arrays here are indexed [model, repeat, example], where model 0 is the target and the rest are its references.
 """
 
@@ -11,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leakgrid_workers.audit.attacks import ATTACKS, Evidence, by_reputation
+from leakgrid_workers.audit.choice import choose_on_other_repeats, choose_on_stand_ins, strength
 from leakgrid_workers.audit.intervals import Sample
-from leakgrid_workers.audit.measures import auc, tpr_at
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.base.arrays import Array, Arrays
 
@@ -80,19 +79,6 @@ def _best_on_other_repeats(options: list[_Candidate], paired: bool) -> _Candidat
     return _Candidate(values[chosen], np.stack([option.attacks for option in options])[chosen])
 
 
-def choose_on_other_repeats(values: Array, paired: bool) -> Array:
-    """Give each repeat the option that did best on the repeats that follow it, up to half-way round a circle.
-
-    `values` is indexed [option, repeat]. From three units on, no two choose for each other. That would tie their
-    values, and make intervals too narrow. A lone unit takes the first option.
-    """
-    units = np.arange(values.shape[1]) // (2 if paired else 1)
-    count = units[-1] + 1
-    following = 1 if count == 2 else (count - 1) // 2
-    running = np.tile([np.bincount(units, each) for each in values], 2).cumsum(axis=1)
-    return (running[:, units + following] - running[:, units]).round(9).argmax(axis=0)
-
-
 def _on_every_model(evidence: Evidence, attacks: list[str]) -> dict[str, list[_Candidate]]:
     """Return the candidates by kind of metric."""
     parts = [_Models(evidence, repeats).candidates(attacks) for repeats in _few_at_a_time(evidence)]
@@ -137,7 +123,7 @@ class _Models:
         (scores, member), groups = self.attacked(attacks), range(len(self._groups))
         kinds = [kind for kind, one_in in LEAKAGE_KINDS.items() if member[:, 0].size // 2 >= one_in]
         if self._evidence.reference_count < CHOOSES_WITHIN_FROM:
-            return {kind: list(map(_of_one, attacks, _measure(kind, scores, member))) for kind in kinds}
+            return {kind: list(map(_of_one, attacks, strength(kind, scores, member))) for kind in kinds}
 
         choices = [self._choose(attacks, group, kinds) for group in groups]
         comparable = _against_non_members(scores, member) if len(kinds) > 1 else scores
@@ -146,7 +132,7 @@ class _Models:
             best = np.stack([choice[kind] for choice, group in zip(choices, self._groups, strict=True) for _ in group])
             chosen = np.take_along_axis(scores if kind == "auc" else comparable, best[None, :, :, None], axis=0)[0]
             names = np.array([attacks[np.bincount(repeat).argmax()] for repeat in best.T], dtype=object)
-            found[kind] = [_Candidate(_measure(kind, chosen, member), names)]
+            found[kind] = [_Candidate(strength(kind, chosen, member), names)]
         return found
 
     def _choose(self, attacks: list[str], group: int, kinds: list[str]) -> Arrays:
@@ -155,9 +141,7 @@ class _Models:
         stand_ins = others[:_STAND_IN_PAIRS]
         scores = [self._scores(attacks, each, [other for other in others if other != each]) for each in stand_ins]
         member = self._signals["trained_on"][self._models(stand_ins)]
-        strength = {kind: _measure(kind, np.concatenate(scores, axis=1), member) for kind in kinds}
-        # Rates often tie, and the AUC then decides.
-        return {kind: (strength[kind] + 1e-9 * strength["auc"]).argmax(axis=0) for kind in kinds}
+        return choose_on_stand_ins([(np.concatenate(scores, axis=1), member)], kinds)
 
     def _after(self, group: int) -> list[int]:
         count = len(self._groups)
@@ -172,18 +156,6 @@ class _Models:
         references = {name: values[self._models(known)].swapaxes(0, 1) for name, values in self._signals.items()}
         evidence = replace(self._evidence, rows=rows, references=references)
         return np.stack([ATTACKS[name].best_score(evidence) for name in attacks])
-
-
-def _measure(kind: str, scores: Array, member: Array) -> Array:
-    """Reduce [..., model, repeat, example] to [..., repeat]. AUCs are averaged over the models, and rates pooled."""
-    members, others = (scores[..., side].reshape(*scores.shape[:-1], -1) for side in (member, ~member))
-    if kind == "auc":
-        return auc(members, others).mean(axis=-2)
-    return tpr_at(_pooled(members), _pooled(others), LEAKAGE_KINDS[kind])
-
-
-def _pooled(values: Array) -> Array:
-    return values.swapaxes(-3, -2).reshape(*values.shape[:-3], values.shape[-2], -1)
 
 
 def _against_non_members(scores: Array, member: Array) -> Array:

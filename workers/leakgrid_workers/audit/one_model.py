@@ -1,36 +1,27 @@
 """The audit of one model that already exists. Every member and every non-member is scored, however many each are."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from leakgrid_workers.audit.attacks import ATTACKS, Evidence, by_reputation, exposure_attack
-from leakgrid_workers.audit.cell import Audit, Details
-from leakgrid_workers.audit.intervals import Estimate, share_interval
-from leakgrid_workers.audit.measures import auc, rank_correlation, roc_curve, roc_points
-from leakgrid_workers.audit.metrics import LEAKAGE_KINDS, SURE_AT, UNDERFITTED_BELOW
-from leakgrid_workers.audit.over_rows import Sides
-from leakgrid_workers.audit.ranks import Standing, by_person
-from leakgrid_workers.audit.subgroups import Row, subgroup_row, with_ends
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS, MOST_STAND_INS, Evidence, by_reputation, exposure_attack
+from leakgrid_workers.audit.choice import choose_on_stand_ins, unless_overruled
+from leakgrid_workers.audit.flags import Measured
+from leakgrid_workers.audit.intervals import SURE_AT, Estimate, share_interval
+from leakgrid_workers.audit.measures import auc, rank_correlation
+from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
+from leakgrid_workers.audit.over_rows import Sides, with_ends
+from leakgrid_workers.audit.ranks import Standing
+from leakgrid_workers.audit.result import Audit, Details, roc_curves
+from leakgrid_workers.audit.subgroups import OverRows
 from leakgrid_workers.base.arrays import Array, Arrays
-from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups
+from leakgrid_workers.data.subgroups import Subgroups
 from leakgrid_workers.signals import Signals, whose
 
-LOSS = "malt_median"
-_MOST_STAND_INS = 8
-_OVERRULED_FROM = 4
-"""Standard errors by which another attack must beat the chosen one. Chance alone all but never gets there."""
 _LEAST_SHIFT = 0.01
 _LEAST_GAP, _LEAST_ERROR_GAP = 0.02, 0.1
 """Between the model and its references: in accuracy, and as a share of its error on the test rows."""
-
-
-def attacks_for(classes: int, references: int) -> tuple[str, ...]:
-    """With two classes, modified entropy ranks rows as the loss does."""
-    with_references = ("mast", "lira", "lira_offline", "rmia") if references else ()
-    return LOSS, *(["modified_entropy"] if classes > 2 else []), *with_references
 
 
 def audit_one_model(
@@ -44,84 +35,51 @@ def audit_one_model(
     rows["member"] = np.arange(rows["loss"].shape[1])[None] < n
     flat = {name: values[0] for name, values in rows.items()}
     known = {name: values[None, :, flat["example_id"]] for name, values in references.items()}
-    evidence = Evidence(rows, model.members["loss"].mean(axis=1), model, known, range(len(classes)))
+    evidence = Evidence(rows, model.members["loss"].mean(axis=1), model, known, range(len(classes)), has_pairs=False)
     sides = Sides(flat["member"], flat.get("person"))
 
     published = {name: (ATTACKS[name].untied or ATTACKS[name].score)(evidence)[0] for name in attacks}
     best = {name: ATTACKS[name].best_score(evidence)[0] for name in by_reputation(attacks)}
     are_copies = evidence.has_copied_references()[0]
-    has_references = bool(references) and not are_copies
-    chosen = _choose_on_references(evidence, list(best)) if has_references else dict.fromkeys(LEAKAGE_KINDS, LOSS)
-    metrics, is_unlike = _of_predictions(flat, sides), False
-    if has_references:
+    metrics, chosen = _of_predictions(flat, sides), dict.fromkeys(LEAKAGE_KINDS, LOSS)
+    noticed = {"members_score_lower": _is_surely_apart(flat["margin"], sides)}
+    if references and not are_copies:
         compared, is_unlike = _against_references(flat, {name: values[0] for name, values in known.items()}, sides)
-        metrics |= compared
-    # What did best on unlike references says little of this model, and must not hide what the loss alone shows.
-    if is_unlike and auc(best[LOSS][:n], best[LOSS][n:]) > auc(best[chosen["auc"]][:n], best[chosen["auc"]][n:]):
-        chosen = dict.fromkeys(LEAKAGE_KINDS, LOSS)
-    for name, scores in published.items():
-        metrics |= _measured(f"mia_{name}_", scores, sides)
-    used = {kind: _unless_overruled(chosen[kind], best, sides) for kind in chosen}
-    for name in set(used.values()):
-        found = _measured("leakage_", best[name], sides)
-        metrics |= {key: value for key, value in found.items() if used[_kind_of(key)] == name}
-    for end in ("", "_low", "_high"):
-        metrics |= {
-            f"membership_{kind}{end}": metrics[key]
-            for kind in ("auc", "accuracy")
-            if (key := f"mia_{LOSS}_{kind}{end}") in metrics
-        }
-    if sides.people is not None:
-        metrics |= _by_person(chosen["auc"], best, sides)
-
-    exposure = published[exposure_attack(attacks)]
-    if "fil" in model.members:
-        eta = model.members["fil"][0]
-        metrics |= {
-            "fil_mean": eta.mean(),
-            "fil_max": eta.max(),
-            "fil_attack_correlation": float(rank_correlation(eta, exposure[:n])),
-        }
-    raised = {
-        "collapsed": model.models["collapsed_share"][0] > 0,
-        "underfitted": metrics.get("train_accuracy", 1) < UNDERFITTED_BELOW,
-        "members_score_lower": _is_surely_apart(flat["margin"], sides) and metrics["membership_auc"] < 0.5,
-        "copied_references": are_copies,
-    }
-    if has_references:
         unseen = known["margin"][0].mean(axis=0, where=~known["trained_on"][0])
-        raised |= {"references_unlike": is_unlike, "test_rows_differ": _is_surely_apart(unseen, sides)}
+        metrics |= compared
+        noticed |= {"references_unlike": is_unlike, "test_rows_differ": _is_surely_apart(unseen, sides)}
+        options = [name for name in best if ATTACKS[name].needs in known]
+        places = choose_on_stand_ins(_stand_ins(evidence, options), list(LEAKAGE_KINDS))
+        strongest = best[options[places["auc"][0]]]
+        # What did best on unlike references says little of this model, and must not hide what the loss alone shows.
+        if not (is_unlike and auc(best[LOSS][:n], best[LOSS][n:]) > auc(strongest[:n], strongest[n:])):
+            chosen = {kind: options[place] for kind, (place,) in places.items()}
+    for name, scores in published.items():
+        metrics |= sides.metrics(f"mia_{name}_", Standing.of(scores, sides.member))
+    used = {f"leakage_{kind}": unless_overruled(name, best, sides) for kind, name in chosen.items()}
+    found = {name: sides.metrics("leakage_", Standing.of(best[name], sides.member)) for name in set(used.values())}
+    copies = [(metric, found[name], metric) for metric, name in used.items()]
+    copies += [(f"membership_{kind}", metrics, f"mia_{LOSS}_{kind}") for kind in ("auc", "accuracy")]
+    for metric, source, key in copies:
+        metrics |= {metric + end: source[key + end] for end in ("", "_low", "_high") if key + end in source}
+    noticed["members_score_lower"] &= metrics["membership_auc"] < 0.5
+    if "fil" in model.members:
+        eta, exposure = model.members["fil"][0], published[exposure_attack(attacks)][:n]
+        metrics |= {"fil_mean": eta.mean(), "fil_max": eta.max()}
+        metrics["fil_attack_correlation"] = float(rank_correlation(eta, exposure))
 
-    splits = {name: (each.names, each.codes[flat["example_id"]]) for name, each in by.items()}
-    splits = ({BY_LABEL: (list(classes), flat["label"])} if classes else {}) | splits
-    subgroups = [row for name, split in splits.items() for row in _subgroups(name, *split, used["auc"], best, sides)]
-    return Audit(
-        {name: float(value) for name, value in metrics.items() if np.isfinite(value)},
-        [flag for flag in raised if raised[flag]],
-        _details(published, n, can_rank=not are_copies),
-        [],
-        {f"leakage_{kind}": name for kind, name in used.items() if f"leakage_{kind}" in metrics},
-        subgroups,
-    )
+    stored = {name: values[None] for name, values in published.items()}
+    roc = roc_curves({name: (values[:, :n], values[:, n:]) for name, values in stored.items()})
+    details = Details({}, stored | ({"exposure": np.full(rows["loss"].shape, -np.inf)} if are_copies else {}), roc)
+    cell = Measured(model, evidence, {name: float(value) for name, value in metrics.items() if np.isfinite(value)})
+    used = {metric: name for metric, name in used.items() if metric in metrics}
+    return Audit.of(cell, noticed, details, used, OverRows(best, sides, chosen["auc"]), classes, by)
 
 
-def _kind_of(column: str) -> str:
-    return column.removeprefix("leakage_").removesuffix("_low").removesuffix("_high")
-
-
-def _measured(prefix: str, scores: Array, sides: Sides) -> dict[str, float]:
-    """Return an attack's AUC, and the rates that there are enough non-members for."""
-    standing = Standing.of(scores, sides.member)
-    found, trials = sides.auc(standing)
-    return with_ends(f"{prefix}auc", found.mean, share_interval(found, trials)) | _rates(prefix, standing, sides)
-
-
-def _rates(prefix: str, standing: Standing, sides: Sides) -> dict[str, float]:
-    columns: dict[str, float] = {}
-    for kind, one_in in LEAKAGE_KINDS.items():
-        if kind != "auc" and (~sides.member).sum() >= one_in:
-            columns |= with_ends(prefix + kind, *sides.rate(standing, one_in))
-    return columns
+def _stand_ins(evidence: Evidence, attacks: list[str]) -> Iterator[tuple[Array, Array]]:
+    """Yield them one at a time, since they may differ in how many rows they trained on."""
+    for stand_in in map(evidence.of_reference, range(min(evidence.reference_count, MOST_STAND_INS))):
+        yield np.stack([ATTACKS[name].best_score(stand_in) for name in attacks])[:, None], stand_in.rows["member"][None]
 
 
 def _of_predictions(rows: Arrays, sides: Sides) -> dict[str, float]:
@@ -157,70 +115,6 @@ def _of_predictions(rows: Arrays, sides: Sides) -> dict[str, float]:
     return columns
 
 
-def _choose_on_references(evidence: Evidence, attacks: list[str]) -> dict[str, str]:
-    """For each kind of metric, find the attack that does best against references that stand in for the model."""
-    attacks = [name for name in attacks if ATTACKS[name].needs in evidence.references]
-    strength = {kind: np.zeros(len(attacks)) for kind in LEAKAGE_KINDS}
-    for index in range(min(evidence.reference_count, _MOST_STAND_INS)):
-        stand_in = _stand_in(evidence, index)
-        member = stand_in.rows["member"][0]
-        for position, name in enumerate(attacks):
-            standing = Standing.of(ATTACKS[name].best_score(stand_in)[0], member)
-            for kind, one_in in LEAKAGE_KINDS.items():
-                hits = standing.wins / standing.rivals if kind == "auc" else standing.is_caught(one_in)
-                strength[kind][position] += hits[member].mean()
-    # Rates often tie, and the AUC then decides.
-    return {kind: attacks[(values + 1e-9 * strength["auc"]).argmax()] for kind, values in strength.items()}
-
-
-def _stand_in(evidence: Evidence, index: int) -> Evidence:
-    """Put a reference in the model's place.
-
-    Each row also loses a reference of the other side. Otherwise the counts that are left would give its side away.
-    """
-    trained_on = evidence.references["trained_on"][0]
-    kept = np.ones(trained_on.shape, dtype=bool)
-    kept[index] = kept[(trained_on != trained_on[index]).argmax(axis=0), np.arange(kept.shape[1])] = False
-    rest = {
-        name: values[0].T[kept.T].reshape(-1, len(kept) - 2).T[None] for name, values in evidence.references.items()
-    }
-    rows = {name: values[:, index] for name, values in evidence.references.items()}
-    return replace(evidence, rows=rows | {"member": rows["trained_on"]}, references=rest)
-
-
-def _unless_overruled(chosen: str, scores: Arrays, sides: Sides) -> str:
-    """Return the chosen attack, unless another is plainly stronger, as it can be if the references are poor."""
-    if len(scores) == 1:
-        return chosen
-    found = {name: sides.auc(Standing.of(values, sides.member)) for name, values in scores.items()}
-    strongest = max(found, key=lambda name: found[name][0].mean)
-    # The error of guessing, since a few rows can show none.
-    error = np.hypot(*(0.5 / np.sqrt(found[name][1]) for name in (chosen, strongest)))
-    return strongest if found[strongest][0].mean - found[chosen][0].mean > _OVERRULED_FROM * error else chosen
-
-
-def _by_person(chosen: str, scores: Arrays, sides: Sides) -> dict[str, float]:
-    """A person's score is the mean of their rows'. One on both sides is judged by their training rows alone."""
-    assert sides.people is not None
-    kept = sides.member | ~np.isin(sides.people, sides.people[sides.member])
-    if sides.member[kept].all():
-        return {}
-    found = {name: by_person(sides.people[kept], values[kept]) for name, values in scores.items()}
-    people, means = Sides(sides.member[kept][found[chosen][0]]), {name: each[1] for name, each in found.items()}
-    return _measured("person_leakage_", means[_unless_overruled(chosen, means, people)], people)
-
-
-def _subgroups(by: str, names: list[str], codes: Array, chosen: str, scores: Arrays, sides: Sides) -> list[Row]:
-    order, rows = np.argsort(codes, kind="stable"), []
-    for name, own in zip(names, np.split(order, np.bincount(codes, minlength=len(names)).cumsum()[:-1]), strict=True):
-        if 0 < sides.member[own].sum() < len(own):
-            within, theirs = sides.of_rows(own), {attack: values[own] for attack, values in scores.items()}
-            standing = Standing.of(theirs[attack := _unless_overruled(chosen, theirs, within)], within.member)
-            row = subgroup_row(by, name, float(within.member.sum()), attack, *within.auc(standing))
-            rows.append(row | _rates("leakage_", standing, within))
-    return rows
-
-
 def _is_surely_apart(scores: Array, sides: Sides) -> bool:
     found, trials = sides.auc(Standing.of(scores, sides.member))
     low, high = share_interval(found, trials, SURE_AT) or (0, 1)
@@ -247,13 +141,3 @@ def _against_references(rows: Arrays, references: Arrays, sides: Sides) -> tuple
 
 def _is_far(own: Estimate, theirs: Array, least: float) -> bool:
     return abs(own.mean - theirs.mean()) > max(least, 3 * np.hypot(own.standard_error or np.inf, theirs.std(ddof=1)))
-
-
-def _details(scores: Arrays, n: int, can_rank: bool) -> Details:
-    others = len(scores[LOSS]) - n
-    allowed = roc_points(others)
-    curves = {name: roc_curve(values[None, :n], values[None, n:], allowed) for name, values in scores.items()}
-    stored = {name: values[None] for name, values in scores.items()}
-    if not can_rank:
-        stored["exposure"] = np.full((1, n + others), -np.inf)
-    return Details({}, stored, {"fpr": allowed / others, **curves})

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 from scipy.special import betaincinv
 
-from leakgrid_workers.audit.intervals import LEVEL, Estimate, auc_trials
+from leakgrid_workers.audit.intervals import LEVEL, Estimate, auc_trials, share_interval
+from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.arrays import Array
 
@@ -44,6 +45,15 @@ class Sides:
         found = self.sum_of_means(placements, *self.both)
         trials = auc_trials(*(self._effective_rows(side, placements) for side in self.both))
         return Estimate(float(placements[self.member].mean()), found.standard_error, found.degrees), trials
+
+    def metrics(self, prefix: str, standing: Standing) -> dict[str, float]:
+        """Return an attack's AUC, and the rates that there are enough non-members for."""
+        found, trials = self.auc(standing)
+        columns = with_ends(f"{prefix}auc", found.mean, share_interval(found, trials))
+        for kind, one_in in LEAKAGE_KINDS.items():
+            if kind != "auc" and (~self.member).sum() >= one_in:
+                columns |= with_ends(prefix + kind, *self.rate(standing, one_in))
+        return columns
 
     def share(self, hits: Array, side: Array) -> tuple[float, Interval]:
         found = float(hits[side].mean())
@@ -80,6 +90,10 @@ class Sides:
         ]
         ratios = [(alone / together) ** 2 for alone, together in errors if alone and together]
         return rows * min(1, *ratios) if ratios else _effective_people(np.bincount(self.people[side]))
+
+
+def with_ends(name: str, value: float, interval: Interval | None) -> dict[str, float]:
+    return {name: value} | ({f"{name}_low": interval[0], f"{name}_high": interval[1]} if interval else {})
 
 
 def clopper_pearson(share: float, trials: float) -> Interval:

@@ -1,43 +1,91 @@
 """A cell's leakage within each subgroup of its rows, and by person.
 
 A subgroup's members are compared with its own non-members, so it doesn't count that its rows are easier or harder
-than others. Each gets the attack that did best on it in other repeats.
+than others.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from leakgrid_workers.audit.attacks import Evidence, by_reputation
+from leakgrid_workers.audit.choice import choose_on_other_repeats, unless_overruled
 from leakgrid_workers.audit.intervals import Estimate, auc_trials, estimate, share_interval
-from leakgrid_workers.audit.leakage import can_attack_references, choose_on_other_repeats, scores_of_every_model
+from leakgrid_workers.audit.leakage import can_attack_references, scores_of_every_model
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
+from leakgrid_workers.audit.over_rows import Sides, with_ends
 from leakgrid_workers.audit.ranks import Standing, by_person
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups
 from leakgrid_workers.signals import whose
 
-Row = dict[str, Any]
-_Split = tuple[list[str], Array]
+Split = tuple[list[str], Array]
 """The subgroups' names, and each audited row's position among them, indexed [repeat, example]."""
-
-
-def subgroup_row(by: str, group: str, members: float, attack: str, auc: Estimate, trials: float) -> Row:
-    """Return a subgroup as an audit stores it. `spread` lets a table widen the interval for all that it shows."""
-    spread = [auc.standard_error, auc.degrees, trials]
-    row = {"by": by, "group": group, "members": members, "leakage_attack": attack, "spread": spread}
-    return row | with_ends("leakage_auc", auc.mean, share_interval(auc, trials))
-
-
-def with_ends(name: str, value: float, interval: tuple[float, float] | None) -> dict[str, float]:
-    return {name: value} | ({f"{name}_low": interval[0], f"{name}_high": interval[1]} if interval else {})
+_Strongest = tuple[str, Estimate, float] | None
 
 
 @dataclass(frozen=True)
-class Breakdown:
+class Subgroup:
+    by: str
+    group: str
+    members: float
+    attack: str
+    metrics: dict[str, float]
+    auc: Estimate
+    trials: float
+
+    def floor(self, level: float) -> float | None:
+        """Return the lower end of its AUC's interval at this level, or None if it has no interval."""
+        return interval[0] if (interval := share_interval(self.auc, self.trials, level)) else None
+
+
+def splits_of(evidence: Evidence, classes: Sequence[str], columns: dict[str, Subgroups]) -> dict[str, Split]:
+    """Split the audited rows by their class, and by each column. `classes` has the names of any labels."""
+    rows, labels = evidence.rows, evidence.labels
+    by_class = (list(classes or map(str, labels)), np.searchsorted(labels, rows["label"]))
+    by_column = {name: (each.names, each.codes[rows["example_id"]]) for name, each in columns.items()}
+    return ({BY_LABEL: by_class} if len(labels) else {}) | by_column
+
+
+@dataclass(frozen=True)
+class OverRows:
+    """The breakdown of one model. Each part gets the whole's attack, unless another is plainly stronger there."""
+
+    scores: Arrays
+    sides: Sides
+    chosen: str
+    """On the references."""
+
+    def subgroups(self, splits: dict[str, Split]) -> Iterator[Subgroup]:
+        attack = unless_overruled(self.chosen, self.scores, self.sides)
+        for by, (names, (codes,)) in splits.items():
+            parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(names)).cumsum()[:-1])
+            for name, own in zip(names, parts, strict=True):
+                if 0 < (members := self.sides.member[own].sum()) < len(own):
+                    within, theirs = self.sides.of_rows(own), {each: self.scores[each][own] for each in self.scores}
+                    standing = Standing.of(theirs[used := unless_overruled(attack, theirs, within)], within.member)
+                    metrics = within.metrics("leakage_", standing)
+                    yield Subgroup(by, name, float(members), used, metrics, *within.auc(standing))
+
+    def by_person(self) -> dict[str, float]:
+        """A person's score is the mean of their rows'. One on both sides is judged by their training rows alone."""
+        member, whose_row = self.sides.member, self.sides.people
+        assert whose_row is not None
+        kept = member | ~np.isin(whose_row, whose_row[member])
+        if member[kept].all():
+            return {}
+        found = {name: by_person(whose_row[kept], values[kept]) for name, values in self.scores.items()}
+        people, means = Sides(member[kept][found[self.chosen][0]]), {name: each[1] for name, each in found.items()}
+        scores = means[unless_overruled(self.chosen, means, people)]
+        return people.metrics("person_leakage_", Standing.of(scores, people.member))
+
+
+@dataclass(frozen=True)
+class OverRepeats:
+    """The breakdown of a sweep's cell. Each part gets the attack that did best on it in other repeats."""
+
     evidence: Evidence
     attacks: Sequence[str]
     on_targets: Arrays
@@ -45,17 +93,13 @@ class Breakdown:
     paired: bool
     fixed_split: bool
 
-    def subgroups(self, classes: Sequence[str], columns: dict[str, Subgroups]) -> list[Row]:
-        """Return a row for each class, and for each subgroup of the columns, that has members and non-members."""
-        rows, labels = self.evidence.rows, np.array(self.evidence.labels)
-        splits = {name: (each.names, each.codes[rows["example_id"]]) for name, each in columns.items()}
-        if len(labels):
-            splits = {BY_LABEL: (list(classes), np.searchsorted(labels, rows["label"]))} | splits
+    def subgroups(self, splits: dict[str, Split]) -> Iterator[Subgroup]:
         measured: dict[str, dict[str, list[Arrays]]] = {by: defaultdict(list) for by in splits}
         for attack, repeats, scores, member in self._scores() if splits else ():
             for by, (names, codes) in splits.items():
                 measured[by][attack].append(_within(scores, member, codes[repeats], len(names)))
-        return [row for by, split in splits.items() for row in self._rows(by, split, _joined(measured[by]))]
+        for by, split in splits.items():
+            yield from self._of_split(by, split, _joined(measured[by]))
 
     def by_person(self) -> dict[str, float]:
         """Return the `person_leakage_*` columns. A person's score is the mean of their rows' scores."""
@@ -66,12 +110,10 @@ class Breakdown:
                 means, sides = np.stack([mean for _, mean in found]), member[:, repeat, found[0][0]]
                 measured[attack].append(_within(means[:, None], sides[:, None], np.zeros((1, len(means[0])), int), 1))
         members, others = self._sizes(np.zeros_like(people), 1)
-        columns: dict[str, float] = {}
-        for kind, values in _joined(measured).items():
-            if chosen := self._strongest(kind, values[..., 0], members[0], others[0]):
-                _, found_value, trials = chosen
-                columns |= with_ends(f"person_leakage_{kind}", found_value.mean, share_interval(found_value, trials))
-        return columns
+        strongest = {
+            kind: self._strongest(kind, each[..., 0], members[0], others[0]) for kind, each in _joined(measured).items()
+        }
+        return _columns("person_leakage_", strongest)
 
     @property
     def _ranked(self) -> list[str]:
@@ -87,7 +129,7 @@ class Breakdown:
         for name in self._ranked[len(on_all) :]:
             yield name, slice(None), self.on_targets[name][None], self.evidence.rows["member"][None]
 
-    def _rows(self, by: str, split: _Split, measured: Arrays) -> Iterator[Row]:
+    def _of_split(self, by: str, split: Split, measured: Arrays) -> Iterator[Subgroup]:
         names, codes = split
         members, others = self._sizes(codes, len(names))
         member_rows = np.bincount(codes[self.evidence.rows["member"]], minlength=len(names)) / len(codes)
@@ -96,11 +138,8 @@ class Breakdown:
                 kind: self._strongest(kind, values[..., code], members[code], others[code])
                 for kind, values in measured.items()
             }
-            if auc := found.pop("auc"):
-                row = subgroup_row(by, name, float(member_rows[code]), *auc)
-                for kind, rate in found.items():
-                    row |= with_ends(f"leakage_{kind}", rate[1].mean, share_interval(*rate[1:])) if rate else {}
-                yield row
+            if auc := found["auc"]:
+                yield Subgroup(by, name, float(member_rows[code]), auc[0], _columns("leakage_", found), *auc[1:])
 
     def _sizes(self, codes: Array, count: int) -> Array:
         """Return how many people each subgroup has among a target's members, and among its non-members, on average."""
@@ -112,7 +151,7 @@ class Breakdown:
             sizes.append(np.bincount(pairs[np.r_[True, np.diff(pairs) != 0]] % count, minlength=count) / len(codes))
         return np.array(sizes)
 
-    def _strongest(self, kind: str, values: Array, members: float, others: float) -> tuple[str, Estimate, float] | None:
+    def _strongest(self, kind: str, values: Array, members: float, others: float) -> _Strongest:
         """Return the attack, its result and its trials. `values` is [attack, repeat], and NaN where there is none."""
         if not (members and others):
             return None
@@ -132,6 +171,11 @@ class Breakdown:
         shared = chosen.mean() * (1 - chosen.mean()) / trials * (1 if kind == "auc" else 2) * self.fixed_split
         attack = self._ranked[options[np.bincount(best).argmax()]]
         return attack, estimate(chosen, self.paired, shared), float(trials * (1 if self.fixed_split else len(chosen)))
+
+
+def _columns(prefix: str, found: dict[str, _Strongest]) -> dict[str, float]:
+    ends = (with_ends(prefix + kind, each[1].mean, share_interval(*each[1:])) for kind, each in found.items() if each)
+    return {name: value for each in ends for name, value in each.items()}
 
 
 def _joined(measured: dict[str, list[Arrays]]) -> Arrays:

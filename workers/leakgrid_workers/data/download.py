@@ -1,17 +1,12 @@
 """Fetching a published data set, checked against its checksums."""
 
 import contextlib
-import hashlib
-import shutil
 import sys
 import tempfile
-import urllib.request
 from collections.abc import Sequence
-from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
 
 import numpy as np
 
@@ -19,8 +14,6 @@ from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.images import IDX_PARTS, PARTS, Mnist, PublishedImages, layout
 from leakgrid_workers.data.sources import Published, places
 from leakgrid_workers.data.tables import Table
-
-_LARGEST_TABLE = 50_000_000
 
 
 def download(config: Published, folders: Sequence[Path]) -> None:
@@ -32,25 +25,21 @@ def download(config: Published, folders: Sequence[Path]) -> None:
 
 
 def _download_table(config: Table, folders: Sequence[Path]) -> None:
-    contents = {}
+    from torch.hub import download_url_to_file
+
+    (target := folders[-1] / config.kind).mkdir(parents=True, exist_ok=True)
     try:
-        for name, checksum in config.FILES.items():
-            with urllib.request.urlopen(config.ADDRESS + name, timeout=60) as response:
-                contents[name] = response.read(_LARGEST_TABLE)
-            if hashlib.sha256(contents[name]).hexdigest() != checksum:
-                raise OSError(f"{name} doesn't match its checksum")
-    except (OSError, HTTPException) as error:
+        with tempfile.TemporaryDirectory(dir=folders[-1]) as scratch:
+            for name, checksum in config.FILES.items():
+                download_url_to_file(config.ADDRESS + name, f"{scratch}/{name}", hash_prefix=checksum, progress=False)
+            for name in config.FILES:
+                Path(scratch, name).replace(target / name)
+    except (OSError, RuntimeError, HTTPException) as error:
         raise InputError(
             f"{config.kind} is not in {folders[0]}, and its download failed ({error}).\n"
             f"Put {' and '.join(config.FILES)}, from {config.ADDRESS}, in {folders[0] / config.kind}, "
             "or name another folder with --data-dir."
         ) from error
-    (folders[-1] / config.kind).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folders[-1]) as scratch:
-        for name, content in contents.items():
-            Path(scratch, name).write_bytes(content)
-        for name in contents:
-            Path(scratch, name).replace(folders[-1] / config.kind / name)
 
 
 def _prepare_images(config: PublishedImages, folders: Sequence[Path]) -> None:
@@ -87,19 +76,6 @@ def _unpack(dataset: Any, path: Path, scratch: str) -> list[Any]:
 
 def _fetch(config: PublishedImages, dataset: Any, folder: Path, scratch: str) -> list[Any]:
     try:
-        # Fetched here, since torchvision would start an interrupted download again. It finds them, and unpacks them.
-        if isinstance(config, Mnist):
-            files, mirrors, place = dataset.resources, dataset.mirrors, Path(scratch, "MNIST", "raw")
-        else:
-            files, mirrors, place = (
-                [(dataset.filename, dataset.tgz_md5)],
-                [dataset.url.rpartition("/")[0] + "/"],
-                Path(scratch),
-            )
-        place.mkdir(parents=True, exist_ok=True)
-        fetched = [_fetch_file(name, md5, mirrors, Path(scratch).parent) for name, md5 in files]
-        for file in fetched:
-            file.replace(place / file.name.removesuffix(".partial"))
         return [dataset(scratch, train=train, download=True) for train in (True, False)]
     except (OSError, RuntimeError, HTTPException) as error:
         if isinstance(config, Mnist):
@@ -111,37 +87,3 @@ def _fetch(config: PublishedImages, dataset: Any, folder: Path, scratch: str) ->
             f"Put {' and '.join(PARTS)} in {folder / config.kind}, or name another folder with --data-dir. "
             f"Each holds {layout(config)}.\nOr put the publisher's files there: {own}."
         ) from error
-
-
-def _fetch_file(name: str, md5: str, mirrors: Sequence[str], folder: Path) -> Path:
-    """Download a file, or the rest of it if an earlier attempt was cut short."""
-    from torchvision.datasets.utils import check_integrity
-
-    file, problem = folder / f"{name}.partial", Exception()
-    for mirror in mirrors:
-        try:
-            if not check_integrity(file, md5):
-                _append(mirror + name, file)
-            if check_integrity(file, md5):
-                return file
-            file.unlink()
-            problem = OSError(f"{name} doesn't match its checksum")
-        except (OSError, HTTPException) as error:
-            problem = error
-    raise problem
-
-
-def _append(url: str, file: Path) -> None:
-    have = file.stat().st_size if file.exists() else 0
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-    print(f"Downloading {url}" + (f", from {have / 1e6:,.1f} MB on" if have else ""))
-    try:
-        response = urllib.request.urlopen(request, timeout=60)
-    except HTTPError as error:
-        if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it is whole, so its checksum decides
-            return
-        raise
-    with response, file.open("ab" if response.status == HTTPStatus.PARTIAL_CONTENT else "wb") as output:
-        shutil.copyfileobj(response, output)
-        if response.length:
-            raise OSError(f"{file.stem} was cut short. Running again fetches only the rest")

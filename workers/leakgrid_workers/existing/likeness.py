@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgrid_workers.audit.intervals import share_interval
-from leakgrid_workers.audit.metrics import DUPLICATED_FROM, SURE_AT
+from leakgrid_workers.audit.flags import DUPLICATED_FROM
+from leakgrid_workers.audit.intervals import SURE_AT, share_interval
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.arrays import Array

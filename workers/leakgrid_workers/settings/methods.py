@@ -221,7 +221,7 @@ def make_method(name: str, train: TrainConfig | None = None) -> Method:
 
 
 def is_left_out_of_keys(method: Method) -> bool:
-    """True for the first release's methods, whose stored keys name only their adversary. Never add to these lists."""
+    """True for the methods whose stored keys name only their adversary. Never add to these lists."""
     is_old = method.name in ("standard", "fgsm", "fgsm_rs", "pgd", "robust_exact", "hayes")
     return is_old and method.settings().keys() <= {"pgd_steps", "pgd_step_size"}
 

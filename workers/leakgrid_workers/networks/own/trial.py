@@ -81,7 +81,7 @@ def _try(
             _train(settings, code, each)
     code, digest = watcher.collect(code, modules, reads)
     code, corrections = _rebuild(settings, code, samples) if settings.factory else (_as_it_can_be_imported(code), set())
-    # The first release stored wrong numbers for such models, and under new keys those are never served again.
+    # Numbers that are stored for such a model under the plain key are wrong, and must never be served.
     return trials, code, digest + "".join(sorted(corrections))
 
 
@@ -157,7 +157,7 @@ def _explain(settings: OwnSettings, error: BaseException, what: str) -> str:
 
 
 def _rebuild(settings: PythonModel, code: Code, samples: list[Sample]) -> tuple[Code, set[str]]:
-    """Return the code as workers must import it, and which of its traits the first release handled wrongly."""
+    """Return the code as workers must import it, and those of its traits that belong in its key."""
     kept, code, corrections = code.keeping_its_modules(), _as_it_can_be_imported(code), set()
     for sample in samples:
         if _passes_state_on(settings, kept, sample):

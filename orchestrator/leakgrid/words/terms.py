@@ -1,18 +1,11 @@
 """The terms that a report uses, each with the explanation that is shown where it first appears."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-
-@dataclass(frozen=True)
-class Term:
-    name: str
-    pattern: str
-    meaning: str
-
-    def is_in(self, text: str) -> bool:
-        return bool(re.search(rf"(?<![\w-])(?:{self.pattern})(?![\w-])", text))
-
+from leakgrid_dashboards.contents import Term
+from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.settings.methods import METHODS
 
 TERMS = [
     Term(
@@ -89,36 +82,13 @@ TERMS = [
         "[Mm]embership accuracy",
         "how often an attack is right about whether a row was trained on. 0.5 is guessing.",
     ),
-    Term(
-        "MALT",
-        "MALT|malt_\\w+",
-        "the loss attack. It calls a row a member if its loss is under a threshold, which is the median or the mean "
-        "loss of a shadow model.",
-    ),
     Term("Shadow model", "shadow", "a model that the attacker trains on other rows, to set a threshold by."),
-    Term("yeom", "yeom", "a loss attack whose threshold is the model's mean training loss."),
-    Term("Modified entropy", "modified[ _-]entropy", "an attack on how confident the model is, and in which class."),
-    Term(
-        "Adversarial loss", "adversarial[ _]loss", "an attack on how well a row is fitted once an adversary changes it."
-    ),
-    Term("MAST", "MAST|mast", "an attack on how much lower a row's loss is than on the reference models."),
-    Term(
-        "LiRA",
-        "LiRA|lira\\w*",
-        "a strong attack, which asks whether the model's confidence in a row is more like that of reference models "
-        "trained with it or without it. Its offline form uses only those without, and its adversarial form changes "
-        "the row first.",
-    ),
-    Term(
-        "RMIA", "RMIA|rmia", "a strong attack, which compares a row's gain over the reference models with other rows'."
-    ),
     Term(
         "ROC curve",
         "ROC|TPR|FPR",
         "the share of training rows that an attack names (true-positive rate, TPR), against the share of unseen rows "
         "that it wrongly accuses (false-positive rate, FPR).",
     ),
-    Term("Holm p", "Holm(?:-corrected| p)", "a p-value that allows for how many comparisons were made."),
     Term(
         "Fisher information loss (FIL, or η)",
         "η|FIL|Fisher information loss",
@@ -161,10 +131,10 @@ TERMS = [
 ]
 
 
-def of_methods(labels: dict[str, str]) -> list[Term]:
-    known = [name for name in labels if any(term.is_in(name) for term in TERMS)]
-    return [
-        Term(name, f"{re.escape(name)}(?! deviation| error)", f"{label}.")
-        for name, label in labels.items()
-        if name not in known
+def terms_for(methods: Iterable[str]) -> list[Term]:
+    """Return the terms above, and those of the attacks and of these methods."""
+    more = [Term(each.label, re.escape(each.label), each.meaning) for each in ATTACKS.values()]
+    more += [
+        Term(name, f"{name}(?! deviation| error)", f"{METHODS[name].LABEL}.") for name in methods if name in METHODS
     ]
+    return TERMS + [new for new in more if not any(term.is_in(new.name) for term in TERMS)]

@@ -1,16 +1,15 @@
-"""A table of verdicts in words, and laid out for people: for the terminal, the report, Markdown and LaTeX."""
+"""A table of verdicts in words, and laid out for people."""
 
-import html
-import re
 from typing import Any
 
 import pandas as pd
 
-from leakgrid.results.cells import UNTRIED, as_shown
-from leakgrid.results.comparison import at_sizes, flag_notes, flags_of, qualified
-from leakgrid_dashboards.contents import Brief
+from leakgrid.results.cells import Row, as_shown, flags_of
+from leakgrid.results.verdicts import OF_BASELINE
 from leakgrid_dashboards.labels import axis_value, difference_text, setting_label
-from leakgrid_workers.audit.metrics import CANARY_METRICS, LEAKAGE_METRICS, METRICS
+from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED
+from leakgrid_workers.audit.metrics import CANARY_METRICS, LEAKAGE_METRICS, all_metrics
 from leakgrid_workers.audit.verdicts import INCONCLUSIVE, LESS, MORE, SAME
 from leakgrid_workers.base.text import printable
 
@@ -22,11 +21,47 @@ _MEANINGS = {
     "1pct": "the share of training rows that the attack names while it accuses 1% of unseen ones",
     "0p1pct": "the share of training rows that the attack names while it accuses 0.1% of unseen ones",
 }
-_LATEX = str.maketrans(
-    {each: f"\\{each}" for each in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "ε": r"$\varepsilon$"}
-)
+
+
+def summary(table: pd.DataFrame) -> str:
+    """Return the verdicts in one sentence, or nothing if there are none."""
+    if (judged := as_shown(table).dropna(subset=["verdict"])).empty:
+        return ""
+    if len(judged[[*_axes(table)[1:], "baseline"]].drop_duplicates()) == 1:
+        return answer(judged)[0]
+    counts, baseline = judged["verdict"].value_counts(), _baseline(" or ".join(judged["baseline"].unique()[:3]))
+    clauses = [f"{each.removeprefix('leaks ')} in {counts[each]:,}" for each in (MORE, LESS, SAME) if each in counts]
+    if not clauses:
+        return f"All {len(judged):,} comparisons with {baseline} are inconclusive."
+    text = f"Of {len(judged):,} comparisons with {baseline}, leakage is {_listed(clauses)}."
+    if left := counts.get(INCONCLUSIVE):
+        text += " The other is inconclusive." if left == 1 else f" The other {left:,} are inconclusive."
+    if doubts := [*filter(None, map(_caveats, judged[judged["verdict"] != INCONCLUSIVE].to_dict("records")))]:
+        reasons = ", ".join(dict.fromkeys(", ".join(doubts).split(", ")))
+        text += f" Flags cast doubt on {len(doubts):,} of these verdicts ({reasons})."
+    return text
+
+
+def _baseline(label: str) -> str:
+    return label.replace("method = standard", "standard training")
+
+
+def _listed(parts: list[str], last: str = " and ") -> str:
+    return last.join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _caveats(row: Row) -> str:
+    # That one is true of a whole sweep, and has its own sentence.
+    return ", ".join(flag.replace("_", " ") for flag in flags_of(row) if flag != UNTRIED)
+
+
+def qualified(row: Row) -> str:
+    """Return the verdict, never without what casts doubt on it."""
+    return f"{'' if pd.isna(row['verdict']) else row['verdict']} ({_caveats(row)})".removesuffix("()").strip()
+
+
+def _at_sizes(rows: list[Row]) -> str:
+    return "at n = " + _listed([f"{row['n']:,} ({_caveats(row)})".removesuffix(" ()") for row in rows])
 
 
 def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
@@ -39,11 +74,11 @@ def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
     for _, rows in list(groups)[:most]:
         first = rows.iloc[0].to_dict()
         by_verdict = rows.groupby("verdict", sort=False)
-        clauses = [f"{_AS_VERBS[str(verdict)]} {at_sizes(each.to_dict('records'))}" for verdict, each in by_verdict]
-        listed = ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+        clauses = [f"{_AS_VERBS[str(verdict)]} {_at_sizes(each.to_dict('records'))}" for verdict, each in by_verdict]
+        listed = _listed(clauses, ", and ")
         setting = ", ".join(setting_label(first, ["epsilon", *others] if first["epsilon"] else others))
         subject = f"{first['method']} training at {setting}" if setting else f"{first['method']} training"
-        baseline = first["baseline"].replace("method = standard", "standard training")
+        baseline = _baseline(first["baseline"])
         found.append(printable(f"{_opening(first['metric'])} with {baseline}, {subject} {listed}."))
     if groups.ngroups > most:
         found.append(f"The table has {groups.ngroups - most:,} more settings.")
@@ -51,21 +86,23 @@ def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
         found.append(
             f"Comparisons with no verdict: {len(table) - len(judged):,} of {len(table):,}. Their flags say why."
         )
-    if any("stronger_attacks_untried" in flags_of(row) for row in table.to_dict("records")):
-        found.append(UNTRIED)
-    return found
+    return found + untried(table)
+
+
+def untried(table: pd.DataFrame) -> list[str]:
+    return [FLAGS[UNTRIED].text] if any(UNTRIED in flags_of(row) for row in table.to_dict("records")) else []
 
 
 def _opening(metric: str) -> str:
     if metric == "leakage_auc":
         return "Compared"
-    return f"By {METRICS[metric].label}{'' if metric in _BY_THE_STRONGEST else ' alone'}, and compared"
+    return f"By {all_metrics()[metric].label}{'' if metric in _BY_THE_STRONGEST else ' alone'}, and compared"
 
 
 def notes(table: pd.DataFrame) -> list[str]:
     """Explain the metric, the intervals and the flags of a table that has rows."""
     metric, margin = table["metric"].iloc[0], table["margin"].iloc[0]
-    found = [f"The metric is {METRICS[metric].label}: {_MEANINGS[metric.rpartition('_')[2]]}."]
+    found = [f"The metric is {all_metrics()[metric].label}: {_MEANINGS[metric.rpartition('_')[2]]}."]
     if metric in CANARY_METRICS:
         found[0] += " Here the rows are canaries: planted rows with a wrong label, which stand for the worst-off ones."
     if metric in _BY_THE_STRONGEST:
@@ -82,7 +119,10 @@ def notes(table: pd.DataFrame) -> list[str]:
             "Inconclusive doesn't mean equal. If more repeats would settle it, the table guesses how many. "
             "repeats: auto adds them, up to verdict.max_repeats."
         )
-    return found + flag_notes(table)
+    for flag in dict.fromkeys(" ".join(table["flags"].dropna()).split()):
+        if flag != UNTRIED:
+            found.append(f"{flag.replace('_', ' ').capitalize()}: {FLAGS[flag.removeprefix(OF_BASELINE)].explanation}")
+    return found
 
 
 def shown_rows(table: pd.DataFrame) -> list[dict[str, str]]:
@@ -110,46 +150,4 @@ def _axes(table: pd.DataFrame) -> list[str]:
 
 
 def _side(value: float, attack: Any) -> str:
-    """MALT ranks rows by their loss, and that name says more."""
-    return "" if pd.isna(value) else f"{value:.3f} {attack.replace('malt_median', 'loss')}"
-
-
-def escaped(text: str) -> str:
-    """Return the text as Markdown that shows it as it is."""
-    # MLflow's Markdown would show the backslash in front of a >.
-    return re.sub(r"([\\`*|\[\]~]|(?<!\w)_|_(?!\w))", r"\\\1", html.escape(text, quote=False)).replace("$", "&#36;")
-
-
-def markdown(table: pd.DataFrame) -> str:
-    """Return the answer, the table and its notes. The table must have rows."""
-    rows = shown_rows(table)
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    grid = "\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines)
-    return "\n\n".join([*map(escaped, answer(table)), grid, *map(escaped, notes(table))]) + "\n"
-
-
-def brief_markdown(brief: Brief, notes: list[str]) -> str:
-    def with_code(text: str) -> str:
-        return "`".join(part if index % 2 else escaped(part) for index, part in enumerate(text.split("`")))
-
-    lines = [
-        *(f"**{escaped(text)}**" for text in brief.alarms),
-        *map(escaped, brief.answer),
-    ]
-    lines += ["**What to do next**", "\n".join(f"- {with_code(step)}" for step in brief.next_steps)]
-    if doubts := [*notes, *brief.cautions]:
-        lines += ["**Cautions**", "\n".join(f"- {escaped(text)}" for text in doubts)]
-    return "\n\n".join(lines) + "\n"
-
-
-def latex(table: pd.DataFrame) -> str:
-    """Return a `table` environment that needs no package, with the notes as its caption. The table must have rows."""
-    rows = shown_rows(table)
-    lines = [
-        " & ".join(text.translate(_LATEX) for text in line) + r" \\" for line in (rows[0], *map(dict.values, rows))
-    ]
-    caveat = [UNTRIED] if UNTRIED in answer(table) else []
-    caption = " ".join([*notes(table), *caveat]).translate(_LATEX).replace("±", r"$\pm$").replace("μ", r"$\mu$")
-    body = [rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}", r"\hline", lines[0], r"\hline", *lines[1:], r"\hline"]
-    start, end = r"\begin{table}\centering\scriptsize", [r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}"]
-    return "\n".join([start, *body, *end]) + "\n"
+    return "" if pd.isna(value) else f"{value:.3f} {ATTACKS[attack].label}"

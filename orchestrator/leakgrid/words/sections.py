@@ -2,18 +2,22 @@
 
 import pandas as pd
 
-from leakgrid_dashboards.contents import Contents, of_one_fil_kind
+from leakgrid.findings.values import Findings, Trend
+from leakgrid.words import release
+from leakgrid_dashboards.contents import of_one_fil_kind
 from leakgrid_dashboards.labels import cell_label, fil_name
 
 
-def findings(contents: Contents) -> dict[str, str]:
-    axes = ["n", "epsilon", "method", *contents.axes]
-    finished = contents.results[contents.results["status"] == "finished"]
+def openings(found: Findings, results: pd.DataFrame, history: pd.DataFrame) -> dict[str, str]:
+    finished, noisy = results[results["status"] == "finished"], found.release
     return {
-        "sizes": _sizes(finished.dropna(subset=["leakage_auc"]), axes),
-        "training": _training(contents.history, axes),
-        "fil": _fil(of_one_fil_kind(finished), axes),
-        "cells": _cells(finished, len(contents.results)),
+        "sizes": _sizes(found.trend),
+        "training": _training(history, found.axes),
+        "fil": _fil(of_one_fil_kind(finished), found.axes),
+        "cells": _cells(finished, len(results)),
+        "noise": f"{release.noise(noisy)} {release.bound(noisy)}".strip() if noisy else "",
+        "irfil": release.irfil(noisy) if noisy else "",
+        "deciles": release.deciles(noisy) if noisy else "",
     }
 
 
@@ -22,32 +26,25 @@ def _span(values: "pd.Series[float]", form: str) -> str:
     return f"is {low}" if low == high else f"runs from {low} to {high}"
 
 
-def _sizes(rows: pd.DataFrame, axes: list[str]) -> str:
-    if rows.empty:
-        return "No cell has a leakage AUC."
-    if (inflated := rows["flags"].fillna("").str.contains("few_nonmembers")).any() and rows["n"].nunique() > 1:
-        left_out = (
-            f"From n = {rows['n'][inflated].min():,}, too few non-members inflate the leakage, so read no trend there."
-        )
-        return f"{_sizes(rows[~inflated], axes)} {left_out}" if rows["n"][~inflated].nunique() > 1 else left_out
+def _sizes(trend: Trend) -> str:
+    rows, left_out = pd.DataFrame(trend.rows, columns=["n", "leakage_auc", "leakage_auc_low"]), ""
+    if trend.inflated_from:
+        left_out = f"From n = {trend.inflated_from:,}, too few non-members inflate the leakage, so read no trend there."
+    if rows.empty or (left_out and rows["n"].nunique() == 1):
+        return left_out or "No cell has a leakage AUC."
     if rows["n"].nunique() == 1:
         return f"Only n = {rows['n'].iloc[0]:,} was tried, where the leakage AUC {_span(rows['leakage_auc'], '.3f')}."
-    lines = [each for _, each in rows.sort_values("n").groupby(axes[1:], dropna=False)]
-    ends = [(line.iloc[0], line.iloc[-1]) for line in lines]
-    falls = sum(first["leakage_auc_low"] > last["leakage_auc_high"] for first, last in ends)
-    rises = sum(first["leakage_auc_high"] < last["leakage_auc_low"] for first, last in ends)
-    trend = "More training rows make no clear difference to leakage"
+    text = "More training rows make no clear difference to leakage"
     if rows["leakage_auc_low"].isna().all():
-        trend = "There are too few repeats to be sure of a trend"
-    if falls or rises:
-        counts = {"falls": falls, "rises": rises}
-        shares = {
-            way: "" if count == len(ends) else f" for {count} of {len(ends)} ways of training"
-            for way, count in counts.items()
-        }
-        trend = "With more training rows, leakage " + " and ".join(way + shares[way] for way in counts if counts[way])
+        text = "There are too few repeats to be sure of a trend"
+    if trend.falls or trend.rises:
+        text = "With more training rows, leakage " + " and ".join(
+            way + f" for {count} of {trend.lines} ways of training" * (count < trend.lines)
+            for way, count in (("falls", trend.falls), ("rises", trend.rises))
+            if count
+        )
     at = [f"{_span(rows['leakage_auc'][rows['n'] == n], '.3f')} at n = {n:,}" for n in rows["n"].agg(["min", "max"])]
-    return f"{trend}: the leakage AUC {at[0]}, and {at[1]}."
+    return f"{text}: the leakage AUC {at[0]}, and {at[1]}. {left_out}".strip()
 
 
 def _training(history: pd.DataFrame, axes: list[str]) -> str:

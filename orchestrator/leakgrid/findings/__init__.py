@@ -1,0 +1,1 @@
+"""What is concluded from results, as typed values with no prose. Every reader only shows these."""

@@ -1,0 +1,120 @@
+"""The one place where results become findings."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pandas as pd
+
+from leakgrid.findings.leak import leak_of, size_of, trend_of
+from leakgrid.findings.remedies import choices, release_of
+from leakgrid.findings.values import Doubt, Findings, Leak, Step, Topic
+from leakgrid.plans.winner import floor_verdicts
+from leakgrid.results.cells import Row, cell_row, flags_of, has_effect, idle_settings, is_below_chance
+from leakgrid.results.defences import defence_table
+from leakgrid.results.stored import Results
+from leakgrid.results.trials import frontier_table
+from leakgrid.spec.model import Search
+from leakgrid.store.records import CellRecord
+from leakgrid_dashboards.labels import IDLE
+from leakgrid_workers.audit.attacks import strong_attacks_in
+from leakgrid_workers.audit.flags import UNTRIED, Effect
+from leakgrid_workers.audit.verdicts import INCONCLUSIVE
+
+
+def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
+    """Decide how much leaks and how sure that is, who is worst off, what is in doubt, and what to do next.
+
+    It reads nothing but its arguments. The table of `verdicts` only adds to the steps.
+    """
+    kind, cells, axes = results.sweep.kind, results.cells, list(results.cells[0].axes)
+    everything, fresh = _distinct(cells), _distinct(results.fresh)
+    # A search picked its trials by their results, so only its fresh repeats say how much leaks.
+    measured = [(row, cell) for row, cell in (fresh if kind == "search" else everything) if "leakage_auc" in row]
+    rows = [row for row, _ in measured]
+    leak, worst_off = leak_of(
+        [(row, cell.audit.subgroups if cell.audit and cell.is_of_people else []) for row, cell in measured]
+    )
+    size = size_of(rows, leak) if rows else None
+    defences = choices(defence_table(cells, results.question)) if kind == "sweep" else []
+    release = release_of(cells) if kind == "sweep" else None
+    topic = Topic.LEAKAGE if cells[0].is_of_people else Topic.THEORY
+    if release and size and size.worst["fil_kind"] == "exact":
+        topic = Topic.RELEASE
+    search = Search(**results.sweep.spec["search"]) if kind == "search" else None
+    found = Findings(
+        kind,
+        axes,
+        cells=list(map(cell_row, cells)),
+        judged=[row for row, _ in fresh or everything],
+        leak=leak,
+        size=size,
+        worst_off=worst_off,
+        trend=trend_of(rows, axes),
+        broken=[row for row, _ in (*everything, *fresh) if has_effect(row, Effect.VOIDS_PROMISE)],
+        doubts=_doubts(fresh or everything),
+        topic=Topic.DEFENCES if defences else topic,
+        defences=defences,
+        release=release,
+        trials=frontier_table(cells, search, results.fresh).to_dict("records") if search else [],
+        steps=[],
+    )
+    is_open = verdicts is not None and (verdicts["verdict"] == INCONCLUSIVE).any()
+    steps = {
+        Step.STRONGER_ATTACKS: size and not strong_attacks_in(size.worst) and found.topic != Topic.RELEASE,
+        Step.RESUME: any(row["status"] != "finished" for row in found.judged),
+        **dict.fromkeys(_search_steps(found, search) if search else _steps(found) if size else (), True),
+        Step.SETTLE: is_open,
+    }
+    return replace(found, steps=[step for step in steps if steps[step]])
+
+
+def doubts_on(row: Row) -> list[str]:
+    """Return a cell's stored flags, and those that follow from its row."""
+    if row["status"] != "finished":
+        return ["unfinished"]
+    return [*flags_of(row), *["below_chance"] * is_below_chance(row), *[UNTRIED] * (not strong_attacks_in(row))]
+
+
+def _distinct(cells: list[CellRecord]) -> list[tuple[Row, CellRecord]]:
+    """A setting that only one method has gives the others the same cell again. Theirs is blanked, and one is kept."""
+    idle, found = idle_settings(), {}
+    for cell in cells:
+        row = cell_row(cell) | dict.fromkeys(idle.get(cell.axes["method"], set()) & cell.axes.keys(), IDLE)
+        found[repr([row[axis] for axis in cell.axes])] = row, cell
+    return list(found.values())
+
+
+def _doubts(cells: list[tuple[Row, CellRecord]]) -> list[Doubt]:
+    counts = Counter(flag for row, _ in cells for flag in doubts_on(row))
+    particulars = {flag: text for _, cell in cells if cell.audit for flag, text in cell.audit.particulars.items()}
+    ordered = sorted(counts, key=lambda flag: (flag != "unfinished", flag == UNTRIED))
+    return [Doubt(flag, counts[flag], particulars.get(flag, "")) for flag in ordered]
+
+
+def _steps(found: Findings) -> list[Step]:
+    is_audit = found.kind == "audit"
+    if found.broken:
+        return [Step.RELEASE_NOTHING]
+    if found.topic == Topic.DEFENCES:
+        return [Step.TAKE_GUARANTEE if any("dp_epsilon" in row for row in found.judged) else Step.TAKE_LEAST]
+    if found.topic != Topic.LEAKAGE:
+        return [Step.RELEASE_WITH_NOISE if found.topic == Topic.RELEASE else Step.OWN_DATA]
+    by_leak = {
+        Leak.NOT_SHOWN: Step.HOLD,
+        Leak.POSSIBLE: Step.MORE_ROWS if is_audit else Step.MORE_REPEATS,
+        Leak.REVERSED: Step.CHECK_SOURCE,
+    }
+    return [by_leak.get(found.leak, Step.RETRAIN if is_audit else Step.REDUCE), *[Step.HOLD] * is_audit]
+
+
+def _search_steps(found: Findings, search: Search) -> list[Step]:
+    steps = [Step.RELEASE_NOTHING] if found.broken else []
+    if not found.size:
+        if any(row["chosen"] for row in found.trials):
+            return [*steps, Step.AWAIT_WINNER]
+        return steps + [Step.WIDEN_SEARCH] * any(row["status"] == "finished" for row in found.trials)
+    if set(floor_verdicts(found.size.worst, search).values()) != {"met"}:
+        steps.append(Step.CHECK_FLOORS)
+    elif found.has_leak and not steps:
+        steps.append(Step.ADD_PRIVACY)
+    return [*steps, Step.QUOTE_WINNER]

@@ -1,0 +1,88 @@
+"""Whether cells leak, how much, and who is worst off.
+
+Of many cells, some look leaky by chance. So a cell's intervals are widened for the number of cells that read no higher
+than it does. For the highest that is Bonferroni's rule, and a cell that is added above the rest changes nothing that
+they have shown.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from itertools import accumulate
+
+from scipy.special import stdtrit
+
+from leakgrid.findings.values import SUGGESTED_LIMIT, Leak, Size, Trend, WorstOff
+from leakgrid.results.cells import Row, has_effect, is_inflated, leak_size
+from leakgrid_workers.audit.attacks import strong_attacks_in
+from leakgrid_workers.audit.flags import Effect
+from leakgrid_workers.audit.intervals import LEVEL
+from leakgrid_workers.audit.subgroups import Subgroup
+
+CHANCE = {"leakage_auc": 0.5, "leakage_tpr_at_1pct": 0.01, "person_leakage_auc": 0.5}
+
+
+def leak_of(cells: list[tuple[Row, list[Subgroup]]]) -> tuple[Leak, WorstOff | None]:
+    cells = sorted(cells, key=lambda cell: cell[0]["leakage_auc"])
+    aucs, looked_at = [row["leakage_auc"] for row, _ in cells], list(accumulate(len(each) for _, each in cells))
+    columns = list(dict.fromkeys(each.by for _, subgroups in cells for each in subgroups))
+    leak, candidates = Leak.UNMEASURED, []
+    for row, subgroups in cells:
+        count, whole = bisect_right(aucs, max(row["leakage_auc"], 1 - row["leakage_auc"])), max(row["leakage_auc"], 0.5)
+        leak = max(leak, _of_one(row, count))
+        for each in subgroups:
+            stands_out, floor = (
+                (each.floor(LEVEL / looked_at[count - 1]) or 0) > whole,
+                each.floor(LEVEL / looked_at[-1]),
+            )
+            rank = stands_out, (floor or 0) - whole * stands_out, each.auc.mean
+            candidates.append((rank, WorstOff(each, row, stands_out, looked_at[-1], columns)))
+    worst = max(candidates, key=lambda each: each[0])[1] if candidates else None
+    return max(leak, Leak.IN_A_SUBGROUP) if worst and worst.stands_out else leak, worst
+
+
+def _of_one(row: Row, count: int) -> Leak:
+    # Repeats that share rows count in pairs.
+    degrees = max((row["repeats"] + 1) // 2 if row.get("shadow_overlap") else row["repeats"], 2) - 1
+    widening = stdtrit(degrees, LEVEL / 2 / count) / stdtrit(degrees, LEVEL / 2)
+
+    def end(metric: str, side: str) -> float:
+        value = row.get(metric, float("nan"))
+        return value + widening * (row.get(f"{metric}_{side}", float("nan")) - value)
+
+    if any(end(metric, "low") > chance for metric, chance in CHANCE.items()):
+        return Leak.SHOWN
+    if end("canary_auc", "low") > 0.5:
+        return Leak.IN_CANARIES
+    if end("leakage_auc", "high") < 0.5:
+        return Leak.REVERSED
+    furthest = max(row.get("leakage_auc_high", 1), 1 - row.get("leakage_auc_low", 0))
+    return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.NOT_SHOWN
+
+
+def size_of(rows: list[Row], leak: Leak) -> Size:
+    # Few non-members inflate every attack but that on the loss.
+    worst = max(rows, key=lambda row: row["membership_auc"] if is_inflated(row) else leak_size(row))
+    worst = min(rows, key=lambda row: row["leakage_auc"]) if leak == Leak.REVERSED else worst
+    highest, fair = max(rows, key=leak_size), [row for row in rows if row is worst or not is_inflated(row)]
+    sound = [row for row in rows if not has_effect(row, Effect.WEAK_MODEL)]
+    return Size(
+        worst,
+        inflated=highest if is_inflated(highest) and leak_size(highest) > leak_size(worst) else None,
+        by_person=max(rows, key=lambda row: row.get("person_leakage_auc", 0)),
+        most_named=max(fair, key=lambda row: row.get("leakage_tpr_at_1pct", -1)),
+        least=min([*filter(strong_attacks_in, sound)] or sound, key=leak_size) if sound and len(rows) > 1 else None,
+    )
+
+
+def trend_of(rows: list[Row], axes: list[str]) -> Trend:
+    inflated = [row["n"] for row in rows if is_inflated(row)] if len({row["n"] for row in rows}) > 1 else []
+    rows, lines = [row for row in rows if not (inflated and is_inflated(row))], defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["n"]):
+        lines[repr([row[axis] for axis in axes if axis != "n"])].append(row)
+
+    def above(first: int, second: int) -> int:
+        return sum(
+            each[first].get("leakage_auc_low", 0) > each[second].get("leakage_auc_high", 1) for each in lines.values()
+        )
+
+    return Trend(rows, len(lines), above(0, -1), above(-1, 0), min(inflated, default=None))

@@ -1,0 +1,149 @@
+"""The answer of a sweep, a search or an audit in a few sentences, and what to do next.
+
+It leads the report, ends a run in the terminal, and is the description of the parent run in MLflow.
+"""
+
+import shlex
+
+import pandas as pd
+
+from leakgrid.findings.values import SUGGESTED_LIMIT, Findings, Leak, Step, Topic
+from leakgrid.plans.winner import winner_name
+from leakgrid.results.curves import residual_table
+from leakgrid.results.stored import Results
+from leakgrid.spec.model import Search
+from leakgrid.store.records import CellRecord
+from leakgrid.words import defences, leak, release
+from leakgrid.words import verdicts as verdict_words
+from leakgrid_dashboards.contents import Brief
+from leakgrid_dashboards.labels import cell_label, ranged
+from leakgrid_workers.audit.metrics import all_metrics
+
+_STEPS = {
+    Step.RESUME: "Mend any error, and run it again. That retries only what has failed or is missing.",
+    Step.STRONGER_ATTACKS: "Try stronger attacks before you trust a low number: {stronger}.",
+    Step.MORE_REPEATS: "Raise `repeats` and run the spec again. That narrows the intervals, and reuses the models.",
+    Step.MORE_ROWS: "Audit it again with more training and test rows, which narrows the interval.",
+    Step.CHECK_SOURCE: "Check that the training and test rows come from one source, by a random split, and try again.",
+    Step.RETRAIN: "If being in the training data is itself sensitive, don't release this model or its exact scores. "
+    "Train it with more regularisation, more rows or differential privacy, and audit it again.",
+    Step.REDUCE: "{least}If that is too much for your data, don't release: train on more rows, or compare defences "
+    "such as `dp_sgd`.",
+    Step.HOLD: "Choose a limit, such as {limit}, and hold each new model to it: `leakgrid check {name} {limits}`.",
+    Step.SETTLE: "To settle what is inconclusive, {more} and run the spec again.",
+    Step.OWN_DATA: "These rows are generated, so nobody is at risk. To study your own, start with `leakgrid init`.",
+    Step.RELEASE_WITH_NOISE: "Release weights only with noise, since without it nothing is promised. Choose the most "
+    "noise whose cost you can bear, and draw it afresh with `leakgrid.fisher_information_loss(...).release()`.",
+    Step.RELEASE_NOTHING: "Release none of these models, and rely on no promise, until you have found why it broke.",
+    Step.TAKE_GUARANTEE: "Only `dp_sgd` comes with a guarantee. If you need one, take the lowest DP ε whose accuracy "
+    "you can accept. These models are only a study, so train the one that you release afresh, with secret noise.",
+    Step.TAKE_LEAST: "Take the least leaky setting that is accurate enough for you. For a guarantee, add `dp_sgd`.",
+    Step.WIDEN_SEARCH: "Ask for less accuracy, widen the grid or raise `search.trials`, and search again.",
+    Step.AWAIT_WINNER: "Quote the sweep {winner}, which measures it again once the search is over.",
+    Step.CHECK_FLOORS: "The fresh repeats don't confirm that it is accurate enough. Raise `search.fresh_repeats`, or "
+    "ask for more accuracy than you need.",
+    Step.ADD_PRIVACY: "Train with these settings if this much leakage is acceptable. If not, {privacy}.",
+    Step.QUOTE_WINNER: "Quote these fresh numbers, and none from the figure. `leakgrid report {winner}` has more.",
+}
+
+
+def headline(found: Findings) -> str:
+    """Return the answer's first paragraph."""
+    if found.topic == Topic.RELEASE and found.release:
+        # Where values are recovered, it would mislead to open with no leak of membership.
+        return f"{leak.lead(found) * (found.leak > Leak.NOT_SHOWN)} {release.noise(found.release)}".strip()
+    if found.kind == "search" and not found.size:
+        if not any(row["status"] == "finished" for row in found.trials):
+            return "No way of training has finished, so nothing was measured."
+        if not (best := found.trials[0])["chosen"]:
+            return "No way of training that was tried is accurate enough."
+        value = f"{all_metrics()[best['metric']].label} was {best['leakage']:.3f}"
+        return f"The chosen model has not been measured again yet. Its {value}, but the best of many is partly lucky."
+    return f"{leak.lead(found)} {leak.how_much(found)}".strip()
+
+
+def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = None) -> Brief:
+    cautions, second, third = (
+        leak.cautions(found),
+        "" if verdicts is None else verdict_words.summary(verdicts),
+        leak.worst_off(found),
+    )
+    if not (found.worst_off and found.worst_off.stands_out):
+        third = defences.on_canaries(found) or third
+    if found.kind == "search":
+        second = _chosen(found, Search(**results.sweep.spec["search"]))
+    elif found.kind == "audit":
+        second = leak.naming(found) if found.size else results.cells[0].error or ""
+    elif found.topic == Topic.DEFENCES:
+        second = defences.least(found.defences[0])
+    elif found.topic == Topic.RELEASE and found.release:
+        second = release.irfil(found.release) or release.bound(found.release)
+        if deciles := release.deciles(found.release):
+            third = f"{deciles} {third}" if found.worst_off and found.worst_off.stands_out else deciles
+        cautions = [release.caution(found.release), *cautions]
+    elif found.size and "theory_loss_gap" in found.size.worst:
+        third = f"Against the theory: {residual_table(results.cells)[1]}"
+    answer, steps = [*filter(None, [headline(found), second, third])], _steps(results, found)
+    return Brief(
+        _subject(results, found), answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found)
+    )
+
+
+def _chosen(found: Findings, search: Search) -> str:
+    if not (best := next((row for row in found.trials if row["chosen"]), None)):
+        return ""
+    count = sum(row["meets_floors"] for row in found.trials)
+    text = f"The search chose {cell_label(best, found.axes)}, of {_count(count, 'way')} that seemed accurate enough."
+    for metric in search.floors if found.size else ():
+        text += f" On the fresh repeats, its {all_metrics()[metric].label} is {ranged(found.judged[0], metric, '.1%')}."
+    return text
+
+
+def _steps(results: Results, found: Findings) -> list[str]:
+    worst, least = (found.size.worst, found.size.least) if found.size else ({}, None)
+    values = {
+        "name": shlex.quote(results.sweep.name),
+        "winner": shlex.quote(winner_name(results.sweep.name, results.sweep.id)),
+        "limit": SUGGESTED_LIMIT,
+        "limits": " ".join(
+            f"--max {each}={SUGGESTED_LIMIT}" for each in ("leakage_auc", "person_leakage_auc") if each in worst
+        ),
+        "more": "raise `verdict.max_repeats`" if results.cells[0].looks else "set `repeats: auto`",
+        "privacy": "try a lower `train.dp_epsilon`" if "dp_epsilon" in worst else "add `dp_sgd` to the methods",
+        "stronger": "set `audit.references` to 16, and no `audit.attacks`",
+        "least": "",
+    }
+    if found.kind == "audit":
+        values["stronger"] = "pass `references=16` to `leakgrid.audit`"
+    if least:
+        label = cell_label(least, found.axes).replace("`", "")
+        values["least"] = (
+            f"Among the models that learn their data, the least leakage is {least['leakage_auc']:.3f}, for {label}. "
+        )
+    return [_STEPS[step].format(**values) for step in found.steps]
+
+
+def _subject(results: Results, found: Findings) -> str:
+    spec, purpose = results.sweep.spec, "to see what it gives away about its training rows"
+    if found.kind == "audit":
+        return f"leakgrid attacked {spec['model']['description']}, {purpose}."
+    cells, keys = results.cells, ("estimator", "architecture", "factory", "fit", "kind")
+    models = f"{_names(cells, 'model', *keys)} models on {_names(cells, 'data', 'path', 'kind')}"
+    if found.kind == "sweep":
+        return f"leakgrid trained {models} in {_count(len(found.judged), 'way')}, and attacked each {purpose}."
+    floors = " and ".join(
+        f"{all_metrics()[name].label} of at least {floor:.0%}"
+        for name, floor in Search(**spec["search"]).floors.items()
+    )
+    return f"leakgrid tried {_count(len(cells), 'way')} of training {models}, for the least leaky with a {floors}."
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _names(cells: list[CellRecord], section: str, *keys: str) -> str:
+    found = (
+        next(cell.settings[name] for key in keys if (name := f"{section}.{key}") in cell.settings) for cell in cells
+    )
+    return " and ".join(list(dict.fromkeys(each.rpartition("/")[2] for each in found))[:3])

@@ -1,0 +1,89 @@
+"""A sweep of defences in words: which leaks least, at what cost, and what is proved."""
+
+import pandas as pd
+
+from leakgrid.findings.remedies import Choice
+from leakgrid.findings.values import Findings
+from leakgrid.results.defences import MEASURED
+from leakgrid_dashboards.labels import cell_label, interval_text, ranged
+from leakgrid_workers.audit.metrics import all_metrics
+from leakgrid_workers.base.text import printable
+
+
+def least(choice: Choice) -> str:
+    best, base, sound = choice.best, choice.base, choice.sound
+    text = (
+        f"At {best['setting']}, {best['defence']} leaks least: {ranged(best, 'leakage_auc', '.3f')} against "
+        f"{base['leakage_auc']:.3f} for {base['defence']}, with a test accuracy of {best['test_accuracy']:.1%} against "
+        f"{base['test_accuracy']:.1%}."
+    )
+    if pd.isna(best["leakage_auc_low"]) or pd.isna(base["leakage_auc_low"]):
+        text += " There are too few repeats to say whether that order would hold."
+    elif rival := choice.rival:
+        text += f" Its interval overlaps that of {rival['defence']}, whose accuracy is {rival['test_accuracy']:.1%}."
+    if sound is not best:
+        text += " It may leak little only because it learns little."
+    if sound and sound is not best:
+        text += f" Of those that learn, {sound['defence']} leaks least: "
+        text += f"{sound['leakage_auc']:.3f}, at {sound['test_accuracy']:.1%}."
+    return printable(text)
+
+
+def on_canaries(found: Findings) -> str:
+    if not (rows := sorted((row for row in found.judged if "canary_auc" in row), key=lambda row: row["canary_auc"])):
+        return ""
+    low, high = (f"{row['canary_auc']:.3f} for {cell_label(row, found.axes)}" for row in (rows[0], rows[-1]))
+    span = f"runs from {low} to {high}" if len(rows) > 1 else f"is {ranged(rows[0], 'canary_auc', '.3f')}"
+    return printable(
+        f"On canaries, which are planted rows with a wrong label and stand for the worst-off ones, the AUC {span}."
+    )
+
+
+def proved_and_measured(table: pd.DataFrame) -> list[str]:
+    """Return what the table's numbers prove, and what they only measure."""
+    if table.empty:
+        return []
+    found = [
+        "Only measured: every AUC and rate is that of the attacks that were tried. A better attack could find more."
+    ]
+    if table["dp_epsilon"].notna().any():
+        found.append(
+            "Proved: the promised DP ε of DP-SGD. Adding or removing one training row changes the chance of any "
+            "outcome by a factor of at most e^(DP ε), plus δ, whatever the attack. A lower DP ε is more private. The "
+            "proof needs secret noise, and doesn't cover choosing among these cells. This sweep's noise is seeded, "
+            "so its weights are a study, and no private release."
+        )
+    else:
+        found.append("Nothing here is proved. For a guarantee that holds against every attack, add the method dp_sgd.")
+    if table["mse_bound_min"].notna().any():
+        found.append(
+            "Proved in expectation, and estimated from each run: the Fisher bound. No unbiased attacker rebuilds a "
+            "row with a lower mean squared error than its bound. The table has that of a model's worst-off row, "
+            "averaged over repeats."
+        )
+    if table["epsilon_lower_bound"].notna().any():
+        found.append(
+            "Measured with 95% confidence: the audited DP ε, which the canaries show the true DP ε to be at least. "
+            "It can expose a broken promise, and can never confirm one."
+        )
+    return found
+
+
+def shown_rows(table: pd.DataFrame) -> list[dict[str, str]]:
+    forms = {name: ".1%" if "auc" not in name else ".3f" for name in MEASURED if name != "leakage_tpr_at_1pct"}
+    titles = {name: all_metrics()[name].label for name in (*forms, "dp_epsilon", "epsilon_lower_bound")}
+    titles["dp_epsilon"] += " (at most)"
+    titles["epsilon_lower_bound"] += " (at least)"
+    titles = {
+        name: title for name, title in (titles | {"mse_bound_min": "Fisher bound"}).items() if table[name].notna().any()
+    }
+    return [
+        ({"setting": row["setting"]} if table["setting"].nunique() > 1 else {})
+        | {"defence": row["defence"]}
+        | {
+            title: "" if pd.isna(row[name]) else format(row[name], forms.get(name, ".3g"))
+            for name, title in titles.items()
+        }
+        | {titles["leakage_auc"]: interval_text(row, "leakage_auc")}  # there is no room for the others' intervals
+        for row in table.to_dict("records")
+    ]

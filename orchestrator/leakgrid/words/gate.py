@@ -1,0 +1,54 @@
+"""The gate's checks, as a table and in words."""
+
+import pandas as pd
+
+from leakgrid.findings.gate import Cause, Check, unlimited
+from leakgrid.findings.judge import doubts_on
+from leakgrid_dashboards.labels import setting_label
+from leakgrid_workers.audit.flags import FLAGS, Effect
+from leakgrid_workers.audit.metrics import all_metrics
+
+_WHY = {
+    Cause.FAILED: "The cell has failed.",
+    Cause.PENDING: "The cell has not run yet.",
+    Cause.NOT_MEASURED: "{metric} was not measured.",
+    Cause.FLAGGED: "It is flagged {flag}. {explanation}",
+    Cause.NO_INTERVAL: "{metric} has no interval, since there are too few repeats or rows.",
+    Cause.MIRRORED: "An attacker can swap the answers, so under 0.5 counts as its mirror image.",
+    Cause.NO_MATCH: "The other sweep has no cell with the same settings.",
+    Cause.FEWER_ATTACKS: "The other sweep faced stronger attacks: this one lacks mia_{attack}_auc.",
+    Cause.FEWER_REFERENCES: "The other sweep faced stronger attacks, with {theirs:,} references against {own:,}.",
+    Cause.UNDERSTATED: "This one's leakage may be understated, since it is flagged {flag}.",
+    Cause.OVERSTATED: "The other sweep's leakage may be overstated, since it is flagged {flag}.",
+}
+
+
+def check_table(checks: list[Check], axes: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "cell": ", ".join(setting_label(check.cell, axes)),
+            "metric": "rise in " * (check.rule == "rise") + check.metric,
+            "rule": f"at {'least' if check.rule == 'least' else 'most'} {check.limit:g}",
+            **{name: getattr(check, name) for name in ("value", "worse_end", "passed")},
+            "why": _why(check),
+            "flags": check.cell.get("flags"),
+        }
+        for check in checks
+    )
+
+
+def _why(check: Check) -> str | None:
+    if not (why := check.why):
+        return None
+    explanation = FLAGS[why.details["flag"]].explanation if "flag" in why.details else ""
+    text = _WHY[why.cause].format(metric=check.metric, explanation=explanation, **why.details)
+    return "In the other sweep: " * why.is_of_the_other + text
+
+
+def cautions(checks: list[Check]) -> list[str]:
+    """A gate that passes should still say what casts doubt on its numbers, and what its limits leave unseen."""
+    flags = [FLAGS[flag] for flag in dict.fromkeys(flag for check in checks for flag in doubts_on(check.cell))]
+    return [flag.text for flag in flags if flag.effect != Effect.ABOUT_FIL] + [
+        f"The {all_metrics()[metric].label} is up to {value:.3f}, and has no limit. Add --max {metric}=LIMIT."
+        for metric, value in unlimited(checks).items()
+    ]

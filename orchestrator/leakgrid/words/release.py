@@ -1,0 +1,94 @@
+"""A sweep of noise, IRFIL or attribute inference, in words."""
+
+import pandas as pd
+
+from leakgrid.findings.remedies import WHITE_BOX, Release
+from leakgrid.results.cells import Row
+from leakgrid_dashboards.labels import ranged, setting_label
+
+_BLACK_BOX = "attribute_black_box_accuracy"
+
+
+def _at(release: Release, text: str) -> str:
+    return f"At {', '.join(setting_label(release.where, list(release.where)))}: {text}" if release.where else text
+
+
+def _quality(before: Row, after: Row) -> str:
+    has_classes = bool(pd.notna(before["test_accuracy"]))
+    metric, title, form = ("test_accuracy", "accuracy", ".1%") if has_classes else ("test_mse", "MSE", ".3g")
+    old, new = format(before[metric], form), format(after[metric], form)
+    return f"test {title} stays at {old}" if old == new else f"test {title} goes from {old} to {new}"
+
+
+def _amount(row: Row) -> str:
+    return "no noise" if pd.isna(row["noise_std"]) else f"noise σ = {row['noise_std']:.3g}"
+
+
+def noise(release: Release) -> str:
+    """Compare the least noise with the most that is nearly free."""
+    base, chosen = release.least_noise, release.most_free_noise
+    metric = (WHITE_BOX, ".1%") if WHITE_BOX in base else ("leakage_auc", ".3f")
+    text = f"With {_amount(base)} on the weights, the leakage AUC is {ranged(base, *metric)}, where 0.5 is guessing."
+    if WHITE_BOX in base:
+        text = (
+            f"With {_amount(base)} on the weights, an attacker who has them and all the other training data recovers "
+            f"the hidden {release.attribute} of {ranged(base, *metric)} of the rows, where guessing gets "
+            f"{base['attribute_baseline_accuracy']:.0%}."
+        )
+    if chosen is not base:
+        text += f" With {_amount(chosen)} it is {ranged(chosen, *metric)}, and {_quality(base, chosen)}."
+    if chosen.get(f"{_BLACK_BOX}_low", 0) > chosen.get("attribute_baseline_accuracy", 1):
+        text += (
+            f" Predictions alone still give {chosen[_BLACK_BOX]:.0%}, which is what the model has learnt of everyone."
+        )
+    return _at(release, text)
+
+
+def bound(release: Release) -> str:
+    row = release.most_free_noise
+    if row["fil_kind"] != "exact" or pd.isna(row["noise_std"]) or not row["fil_max"] > 0:
+        return ""
+    return _at(
+        release,
+        f"With {_amount(row)} a model's largest η is {row['fil_max']:.3g}, on average over the repeats. From one "
+        "release of a model with that η, an unbiased attacker's estimate of any value of any row has a standard error "
+        f"of at least {1 / row['fil_max']:.2g}, in the units that the model sees.",
+    )
+
+
+def caution(release: Release) -> str:
+    text = "With noise, η limits how precisely an unbiased attacker can estimate a row's values. It limits no other."
+    return text + " After IRFIL, the true η can be well above the one shown." * bool(release.irfil)
+
+
+def irfil(release: Release) -> str:
+    if not release.irfil:
+        return ""
+    (first, last), cost = release.irfil, f", and {_quality(*release.irfil_cost)}" if release.irfil_cost else ""
+    return _at(
+        release,
+        "IRFIL, which makes the rows that leak most count for less in training, took the worst-off row's leakage "
+        f"(the η of {'its ' + release.evened if release.evened else 'the whole row'}) from "
+        f"{first['max'] / first['mean']:.1f} times the average to {last['max'] / last['mean']:.1f} times. The same "
+        f"bound on that η then takes {last['max'] / first['max']:.0%} of the noise{cost}.",
+    )
+
+
+def deciles(release: Release) -> str:
+    if WHITE_BOX not in release.least_noise:
+        return ""
+    whether = f"whether the rows with the highest η have their {release.attribute} recovered more often"
+    if not release.deciles:
+        return (
+            f"There are too few repeats to say {whether}."
+            if release.deciles is None
+            else f"The intervals don't show {whether}."
+        )
+    row = release.deciles[0]
+    axes = [axis for axis in row if axis.startswith("release.") or axis == "train.irfil"]
+    where = f"at {', '.join(setting_label(row, axes))}, " if axes else ""
+    return _at(
+        release,
+        f"Worst off are the tenth of the rows with the highest η: {where}their {release.attribute} is recovered "
+        f"{row[WHITE_BOX]:.0%} of the time, against {row[f'{WHITE_BOX} 1']:.0%} for the lowest tenth.",
+    )
