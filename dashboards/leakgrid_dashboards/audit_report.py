@@ -9,11 +9,20 @@ import pandas as pd
 from leakgrid_dashboards.contents import Heading
 from leakgrid_dashboards.labels import fil_remarks, interval_text
 from leakgrid_dashboards.page import Table, exposed_rows, number, render_page, subgroup_rows
-from leakgrid_dashboards.panels import BARS, LINE, around, finish, names_axis, series_style
+from leakgrid_dashboards.panels import (
+    BARS,
+    GUESSING,
+    LINE,
+    around,
+    baseline,
+    finish,
+    interval,
+    names_axis,
+    series_style,
+)
 from leakgrid_dashboards.specs import Spec, Specs, layered, unit
 
 _SUBGROUPS_DRAWN = 25
-_GUESSING = {"type": "rule", "color": "#999999", "strokeDash": [4, 3]}
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ def _roc_figure(contents: AuditContents) -> Spec:
     chance = pd.DataFrame({"fpr": [floor], "tpr": [floor], "end": [1]})
     style = series_style("attack", list(rows["attack"].unique()), None)
     layers = [
-        unit(chance, _GUESSING, x=x, y=y, x2="end:Q", y2="end:Q"),
+        unit(chance, GUESSING, x=x, y=y, x2="end:Q", y2="end:Q"),
         unit(rows, LINE | {"strokeWidth": 1.6, "interpolate": "step-after"}, x=x, y=y, **style),
     ]
     subtitle = ["The dashed grey line is guessing. The higher a curve is above it, the more leaks."]
@@ -50,13 +59,12 @@ def _roc_figure(contents: AuditContents) -> Spec:
 
 def _subgroup_figure(contents: AuditContents) -> Spec:
     shown = contents.subgroups.head(_SUBGROUPS_DRAWN)
-    ends = {"value": shown["leakage_auc"], "low": shown["leakage_auc_low"], "high": shown["leakage_auc_high"]}
-    rows = pd.DataFrame({"name": shown["by"] + " = " + shown["group"], **ends})
+    rows = pd.DataFrame({"name": shown["by"] + " = " + shown["group"], **interval(shown, "leakage_auc")})
     x = alt.X("value:Q", title="leakage AUC", scale=around(0.5, rows))
     y, height = names_axis("name", list(rows["name"]))
     bars = rows.assign(value=rows["low"]).dropna(subset=["low"])
     layers = [
-        unit(pd.DataFrame({"value": [0.5]}), _GUESSING, x=x),
+        baseline(0.5, x=x),
         unit(pd.DataFrame({"value": [contents.result["leakage_auc"]]}), {"type": "rule", "color": "#0072B2"}, x=x),
         *([unit(bars, {"type": "rule", "strokeWidth": 1.4}, x=x, x2="high:Q", y=y)] if len(bars) else []),
         unit(rows, {"type": "point", "filled": True, "size": 42, "opacity": 1, "color": "#333333"}, x=x, y=y),

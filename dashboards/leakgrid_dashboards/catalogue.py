@@ -1,7 +1,5 @@
 """Every figure that a sweep has data for, as Vega-Lite specs, and their export."""
 
-from typing import Any
-
 import vl_convert
 
 from leakgrid_dashboards.contents import Contents
@@ -22,22 +20,19 @@ from leakgrid_dashboards.specs import VEGA_LITE, Specs
 
 
 def figure_specs(contents: Contents) -> Specs:
-    axes, metric = contents.axes, contents.verdict_metric
     finished = contents.results[contents.results["status"] == "finished"]
     # One point to a panel says nothing. Such sweeps have figures along their own axes.
-    is_about_noise = {*RELEASE_AXES, "train.irfil"} & set(axes)
+    is_about_noise = {*RELEASE_AXES, "train.irfil"} & set(contents.axes)
     along_n = finished["n"].nunique() > 1 or set(finished["method"]) - {"standard"} or not is_about_noise
-    figures: dict[str, Any] = {}
+    figures: Specs = {}
     if along_n:
-        figures |= sweep_figures(
-            finished, axes, contents.theory, contents.styles, contents.thresholds, contents.brief.has_leak
-        )
-    if contents.verdicts["difference"].notna().any() and contents.verdicts["baseline"].nunique() == 1 and along_n:
-        figures["verdicts"] = verdict_figure(contents)
-    if len(finished) and along_n:
-        figures["attacks"] = attacks_figure(finished, contents)
-    if metric in finished and len(measured := finished.dropna(subset=[metric, "robust_accuracy"])) and along_n:
-        figures["tradeoff"] = tradeoff_figure(measured, contents)
+        figures, metric = sweep_figures(finished, contents), contents.verdict_metric
+        if contents.verdicts["difference"].notna().any() and contents.verdicts["baseline"].nunique() == 1:
+            figures["verdicts"] = verdict_figure(contents)
+        if len(finished):
+            figures["attacks"] = attacks_figure(finished, contents)
+        if metric in finished and len(measured := finished.dropna(subset=[metric, "robust_accuracy"])):
+            figures["tradeoff"] = tradeoff_figure(measured, contents)
     for name, curves, draw in (
         ("through_training", contents.history, training_figure),
         ("roc", contents.roc, roc_figure),

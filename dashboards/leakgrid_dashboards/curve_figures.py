@@ -8,7 +8,7 @@ import pandas as pd
 
 from leakgrid_dashboards.contents import Contents, of_one_fil_kind, split_by_size, within
 from leakgrid_dashboards.labels import FIL_NAMES, fil_remarks
-from leakgrid_dashboards.panels import as_noise, by_method, cut_note, finish, is_noise, panel_header, styles_of
+from leakgrid_dashboards.panels import as_noise, by_method, cut_note, faceted, finish, interval, is_noise, styles_of
 
 _THROUGH_TRAINING = {"loss_gap": "loss gap", "train_accuracy": "train accuracy", "test_accuracy": "test accuracy"}
 
@@ -28,22 +28,17 @@ class _Grid:
         """A plot for each setting and each value of `column`, in a row per setting if there is room."""
         names = [f"{each}, {setting}" for setting in self.settings for each in order]
         chart.data = rows.assign(panel=rows[column] + ", " + rows["setting"]).drop(columns=["setting", column])
-        panels = alt.Facet("panel:N", sort=names, title=None, header=panel_header())
-        return chart.facet(panels, columns=len(order)).resolve_axis(x="independent")
+        return faceted(chart, "panel", names, len(order)).resolve_axis(x="independent")
 
     def wrapped(self, chart: Any) -> Any:
-        return chart.facet(
-            alt.Facet("setting:N", sort=self.settings, title=None, header=panel_header()), columns=4
-        ).resolve_axis(x="independent")
+        return faceted(chart, "setting", self.settings, 4).resolve_axis(x="independent")
 
 
 def training_figure(contents: Contents) -> Any:
     grid, parts = _Grid(contents, contents.history), []
     titles = {name: f"{label} attack" for name, label in contents.thresholds.items()} | _THROUGH_TRAINING
     for metric, title in titles.items():
-        ends = {metric: "value", f"{metric}_low": "low", f"{metric}_high": "high"}
-        part = grid.rows.reindex(columns=["setting", "method", "epoch", *ends]).rename(columns=ends)
-        parts.append(part.assign(metric=title))
+        parts.append(grid.rows[["setting", "method", "epoch"]].assign(**interval(grid.rows, metric), metric=title))
     x = alt.X("epoch:Q", axis=alt.Axis(tickCount=4, tickMinStep=1), scale=alt.Scale(nice=False))
     y = alt.Y("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=4))
     base = alt.Chart().encode(x=x, y=y)

@@ -6,22 +6,23 @@ import pandas as pd
 from leakgrid_dashboards.contents import MAX_PANELS, Contents
 from leakgrid_dashboards.panels import (
     BARS,
-    SERIES,
     around,
-    bars,
     baseline,
+    channels,
+    crossed_bars,
     cut_note,
     finish,
     hollow_note,
-    legend_of,
+    interval,
     names_axis,
     points,
+    series_style,
 )
 from leakgrid_dashboards.specs import Spec, Specs, layered, unit
 
 _BOUNDS = {
-    "audited: at least this": ("#D55E00", "triangle-right"),
-    "promised: at most this": ("#0072B2", "triangle-left"),
+    "audited: at least this": ("#D55E00", "triangle-right", None),
+    "promised: at most this": ("#0072B2", "triangle-left", None),
 }
 
 
@@ -38,34 +39,21 @@ def defence_figures(contents: Contents) -> Specs:
 
 
 def _against_accuracy(rows: pd.DataFrame, titles: dict[str, str], cut: list[str]) -> Spec:
-    names, count = list(rows["defence"]), len(SERIES)
-    # Past the palette's end, colours come again with other shapes.
-    looks = {
-        "color": [SERIES[index % count][0] for index in range(len(names))],
-        "shape": [SERIES[(index + index // count) % count][1] for index in range(len(names))],
-    }
-    legend = legend_of(None)
-    colour, shape = (
-        {"field": "defence", "type": "nominal", "legend": legend, "scale": {"domain": names, "range": each}}
-        for each in looks.values()
-    )
+    style = series_style("defence", list(rows["defence"]), None, "shape")
+    accuracy = interval(rows, "test_accuracy", ("accuracy", "left", "right"))
     scale, panels = alt.Scale(zero=False, padding=16, nice=False), []
     x = alt.X(
         "accuracy:Q", title="test accuracy", scale=scale, axis=alt.Axis(format=".0%", tickMinStep=0.01, tickCount=5)
     )
     for metric in [name for name in ("leakage_auc", "canary_auc") if rows[name].notna().any()]:
         y = alt.Y("value:Q", title=titles[metric], scale=around(0.5, rows, metric))
-        columns = {"value": metric, "low": f"{metric}_low", "high": f"{metric}_high", "defence": "defence"}
-        columns |= {"accuracy": "test_accuracy", "left": "test_accuracy_low", "right": "test_accuracy_high"}
-        data = pd.DataFrame({name: rows[column] for name, column in columns.items()} | {"weak": rows["weak"]})
-        data, place = data.dropna(subset=["value"]), {"x": x, "y": y, "color": colour}
-        across = data.assign(accuracy=data["left"]).dropna(subset=["left"])
+        data = rows[["defence", "weak"]].assign(**interval(rows, metric), **accuracy).dropna(subset=["value"])
+        place = {"x": x, "y": y, "color": style["color"]}
         tooltip = ["defence:N", *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("value", "accuracy"))]
         layers = [
             baseline(0.5, y=y),
-            *bars(data, opacity=0.5, **place),
-            *([unit(across, {"type": "rule", "opacity": 0.5}, x2="right:Q", **place)] if len(across) else []),
-            *points(data, shape=shape, tooltip=tooltip, **place),
+            *crossed_bars(data, "accuracy", 0.5, **place),
+            *points(data, shape=style["shape"], tooltip=tooltip, **place),
         ]
         panels.append(layered(layers, width=220 if rows["canary_auc"].notna().any() else 340, height=220))
     subtitle = [f"{BARS} Lower right is better, and the dashed line is guessing.", *hollow_note(rows), *cut]
@@ -77,14 +65,10 @@ def _promises(rows: pd.DataFrame, cut: list[str]) -> Spec:
     audited, promised = _BOUNDS
     marks = pd.concat([ends.assign(bound=audited), ends.assign(value=ends["promised"], bound=promised)])
     x, (y, height) = alt.X("value:Q", title="DP ε"), names_axis("defence", list(rows["defence"]))
-    colour, shape = (
-        {"field": "bound", "type": "nominal", "title": None, "scale": {"domain": list(_BOUNDS), "range": list(each)}}
-        for each in zip(*_BOUNDS.values(), strict=True)
-    )
     between, point = ends.dropna(), {"type": "point", "filled": True, "size": 110, "opacity": 1}
     layers = [
         *([unit(between, {"type": "rule", "color": "#999999"}, x=x, x2="promised:Q", y=y)] if len(between) else []),
-        unit(marks.dropna(subset=["value"]), point, x=x, y=y, color=colour, shape=shape),
+        unit(marks.dropna(subset=["value"]), point, x=x, y=y, **channels("bound", _BOUNDS, "shape", None)),
     ]
     subtitle = ["The true DP ε lies between the two marks. A row with no blue mark promises nothing.", *cut]
     return finish(layered(layers, width=380, height=height), "The promised DP ε against the audited one", subtitle)

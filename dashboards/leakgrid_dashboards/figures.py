@@ -18,7 +18,9 @@ from leakgrid_dashboards.panels import (
     bars,
     baseline,
     by_method,
+    crossed_bars,
     hollow_note,
+    interval,
     is_noise,
     measured,
     points,
@@ -62,17 +64,11 @@ _CAPTIONS = {
 }
 
 
-def sweep_figures(
-    results: pd.DataFrame,
-    axes: Sequence[str],
-    curves: pd.DataFrame,
-    styles: Styles,
-    thresholds: dict[str, str],
-    has_leak: bool = False,
-) -> dict[str, Spec]:
-    """`axes` names the grid's axes beyond n, ε and method. `curves` is empty where no theory applies."""
-    captions = _CAPTIONS | {"leakage_auc": replace(_CAPTIONS["leakage_auc"], is_settled=has_leak)}
-    for name, label in thresholds.items():
+def sweep_figures(results: pd.DataFrame, contents: Contents) -> dict[str, Spec]:
+    """Each metric against n, and against the theory where one applies."""
+    axes, curves, styles = contents.axes, contents.theory, contents.styles
+    captions = _CAPTIONS | {"leakage_auc": replace(_CAPTIONS["leakage_auc"], is_settled=contents.brief.has_leak)}
+    for name, label in contents.thresholds.items():
         title = f"How often the {label} attack tells members from non-members"
         captions[name] = _Caption(title, "membership accuracy", "The dashed line is guessing.", baseline=0.5)
     present = [name for name in captions if name in results and results[name].notna().any()]
@@ -141,7 +137,8 @@ def attacks_figure(results: pd.DataFrame, contents: Contents) -> Spec:
     place["xOffset"] = alt.XOffset("method:N", sort=list(methods))
     charts = []
     for panel in panels:
-        parts = [_interval(panel.rows, f"mia_{attack}_accuracy").assign(attack=attacks[attack]) for attack in attacks]
+        rows = panel.rows[["method", "weak"]]
+        parts = [rows.assign(**interval(panel.rows, f"mia_{name}_accuracy"), attack=attacks[name]) for name in attacks]
         data = pd.concat(parts).dropna(subset=["value"])
         tooltip = ["method:N", "attack:N", alt.Tooltip("value:Q", format=".3f")]
         dots = points(data, shape=style["shape"], tooltip=tooltip, **place)
@@ -160,16 +157,12 @@ def tradeoff_figure(results: pd.DataFrame, contents: Contents) -> Spec:
     place: dict[str, Any] = {"x": x, "y": y, "color": style["color"]}
     charts = []
     for panel in panels:
-        robust = _interval(panel.rows, "robust_accuracy")
-        data = _interval(panel.rows, contents.verdict_metric).assign(
-            robust=robust["value"], left=robust["low"], right=robust["high"]
-        )
-        across = data.assign(robust=data["left"]).dropna(subset=["left"])
+        robust = interval(panel.rows, "robust_accuracy", ("robust", "left", "right"))
+        data = panel.rows[["n", "method", "weak"]].assign(**interval(panel.rows, contents.verdict_metric), **robust)
         tooltip = ["method:N", "n:Q", alt.Tooltip("value:Q", format=".3f"), alt.Tooltip("robust:Q", format=".3f")]
         layers = [
             unit(data, LINE, order="n:Q", **place),
-            *bars(data, opacity=0.4, **place),
-            *([unit(across, {"type": "rule", "opacity": 0.4}, x2="right:Q", **place)] if len(across) else []),
+            *crossed_bars(data, "robust", 0.4, **place),
             *points(data, shape=style["shape"], tooltip=tooltip, **place),
             unit(data[data["n"] == data["n"].max()], {"type": "point", "size": 230, "strokeWidth": 1}, **place),
         ]
@@ -182,8 +175,3 @@ def tradeoff_figure(results: pd.DataFrame, contents: Contents) -> Spec:
     shown = subtitle if sizes.nunique() > 1 else subtitle[:1]
     figure = arrange(charts, total, "Leakage against robustness", [*shown, *hollow_note(results)])
     return as_noise(figure) if is_noise(results, ["leakage_auc"], 0.5) and not contents.brief.has_leak else figure
-
-
-def _interval(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
-    ends = {"value": rows[metric], "low": rows[f"{metric}_low"], "high": rows[f"{metric}_high"]}
-    return pd.DataFrame({"n": rows["n"], "method": rows["method"], "weak": rows["weak"], **ends})

@@ -19,9 +19,10 @@ from leakgrid_dashboards.panels import (
     around,
     bars,
     cut_note,
+    faceted,
     finish,
+    interval,
     is_noise,
-    panel_header,
     series_style,
 )
 from leakgrid_dashboards.specs import Spec, layered, unit
@@ -58,7 +59,7 @@ def release_summary_figure(contents: Contents) -> Any:
 
 
 def release_figure(contents: Contents, chosen: list[str] | None = None) -> Any:
-    rows, note = _with_series(noisy_cells(contents), [a for a in contents.axes if a not in RELEASE_AXES])
+    rows, style, note = _with_series(noisy_cells(contents), [a for a in contents.axes if a not in RELEASE_AXES])
     measured = [name for name in chosen or _ALONG_NOISE if name in rows and rows[name].notna().any()]
     if not chosen and "leakage_auc" in measured and is_noise(rows, ["leakage_auc"], 0.5):
         measured.remove("leakage_auc")
@@ -67,10 +68,9 @@ def release_figure(contents: Contents, chosen: list[str] | None = None) -> Any:
         measured.remove("test_mse")
     if (rows["fil_kind"] != "exact").any() and "fil_max" in measured:
         measured.remove("fil_max")  # against σ, a proxy would read as a guarantee
-    style = series_style("series", list(rows["series"].unique()), None)
 
     def plot(along: str, along_title: str, name: str) -> Any:
-        data = pd.DataFrame({"along": rows[along], "series": rows["series"], **_ends(rows, name)})
+        data = pd.DataFrame({"along": rows[along], "series": rows["series"], **interval(rows, name)})
         data = data.dropna(subset="value")
         wide = name in ("fil_max", "test_mse") and data["value"].max() > 20 * data["value"].min() > 0
         if wide:
@@ -92,8 +92,8 @@ def release_figure(contents: Contents, chosen: list[str] | None = None) -> Any:
 
 
 def irfil_figure(contents: Contents) -> Any:
-    rows, note = _with_series(contents.irfil, [axis for axis in contents.axes if axis in contents.irfil])
-    style, charts = series_style("series", list(rows["series"].unique()), None), []
+    rows, style, note = _with_series(contents.irfil, [axis for axis in contents.axes if axis in contents.irfil])
+    charts = []
     for name, title in (("max", "largest"), ("mean", "mean"), ("std", "standard deviation")):
         data = rows[["update", "series"]].assign(value=rows[name], low=float("nan"))
         log = name == "std" and (data["value"] > 0).all()
@@ -109,8 +109,8 @@ def irfil_figure(contents: Contents) -> Any:
 
 def decile_figure(contents: Contents) -> Any:
     noise = [axis for axis in contents.axes if axis in RELEASE_AXES]
-    rows, note = _with_series(contents.deciles, [axis for axis in contents.axes if axis not in noise])
-    style, charts = series_style("series", list(rows["series"].unique()), None), []
+    rows, style, note = _with_series(contents.deciles, [axis for axis in contents.axes if axis not in noise])
+    charts = []
     rows = rows.assign(noise=describe_rows(rows, noise) if noise else "")
     levels = list(rows["noise"].unique())
     x = alt.X("decile:Q", title="decile of η before IRFIL", scale=alt.Scale(domain=[0.6, 10.4], nice=False))
@@ -118,7 +118,7 @@ def decile_figure(contents: Contents) -> Any:
         y = alt.Y("value:Q", title=f"{attack.replace('_', '-')} accuracy", scale=alt.Scale(domain=[0, 1]))
         for level in levels[: MAX_PANELS // 2]:
             own = rows[rows["noise"] == level]
-            data = own[["decile", "series"]].assign(**_ends(own, f"attribute_{attack}_accuracy"))
+            data = own[["decile", "series"]].assign(**interval(own, f"attribute_{attack}_accuracy"))
             layers = _line(data, {"x": x.axis(values=list(range(1, 11)), format="d"), "y": y}, style)
             charts.append(layered(layers, level, 11, width=165, height=130))
     guessing = contents.results["attribute_baseline_accuracy"].dropna().round(2)
@@ -128,15 +128,12 @@ def decile_figure(contents: Contents) -> Any:
     return finish({"concat": charts, "columns": max(len(charts) // 2, 2)}, "Attribute inference by η decile", subtitle)
 
 
-def _with_series(rows: pd.DataFrame, axes: list[str]) -> tuple[pd.DataFrame, list[str]]:
-    """Name each row's line, and keep as many lines as can be told apart."""
+def _with_series(rows: pd.DataFrame, axes: list[str]) -> tuple[pd.DataFrame, dict[str, Any], list[str]]:
+    """Name each row's line, and keep as many lines as can be told apart. Also return their style, and any note."""
     rows = rows.copy().assign(series=describe_rows(rows, ["n", "epsilon", "method", *axes]))
-    names = rows["series"].unique()
-    return rows[rows["series"].isin(names[: len(SERIES)])], cut_note(min(len(names), len(SERIES)), len(names))
-
-
-def _ends(rows: pd.DataFrame, metric: str) -> dict[str, Any]:
-    return {"value": rows[metric], **{end: rows.get(f"{metric}_{end}", float("nan")) for end in ("low", "high")}}
+    names = list(rows["series"].unique())
+    kept = names[: len(SERIES)]
+    return rows[rows["series"].isin(kept)], series_style("series", kept, None), cut_note(len(kept), len(names))
 
 
 def _line(data: pd.DataFrame, place: dict[str, Any], style: dict[str, Any]) -> list[Spec]:
@@ -155,8 +152,7 @@ def histogram_figure(contents: Contents) -> Any:
     y = alt.Y("share:Q", title="share of the class's members")
     lines = alt.Chart(data, width=300, height=200).mark_line(interpolate="step-after", strokeWidth=1.6)
     plot = lines.encode(x=x, y=y, **series_style("label", list(data["label"].unique()), "class"))
-    cells = alt.Facet("cell:N", sort=list(data["cell"].unique()), title=None, header=panel_header())
-    figure = plot.facet(cells, columns=3).resolve_scale(x="independent")
+    figure = faceted(plot, "cell", list(data["cell"].unique()), 3).resolve_scale(x="independent")
     return finish(figure, "Fisher information loss by class", fil_remarks(contents.results.to_dict("records")))
 
 

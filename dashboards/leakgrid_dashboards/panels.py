@@ -22,6 +22,7 @@ SERIES = [
     ("#CC79A7", "triangle-down", [7, 2, 1.5, 2]),
 ]
 LINE = {"type": "line", "strokeWidth": 1.2}
+GUESSING = {"type": "rule", "color": "#999999", "strokeDash": [4, 3]}
 SHARED_Y = {"resolve": {"scale": {"y": "shared"}}}
 BARS = "Bars are 95% intervals."
 _HOLLOW = "Hollow points are weak models, such as underfitted ones."
@@ -35,8 +36,10 @@ def _wrapped(letters: int) -> str:
     return f"split(trim({lines}), '\\n')"
 
 
-def panel_header() -> alt.Header:
-    return alt.Header(labelExpr=_wrapped(22), labelBaseline="bottom", labelLimit=0)
+def faceted(chart: Any, field: str, order: list[str], columns: int) -> Any:
+    """Return a plot of an Altair chart for each value of `field`."""
+    header = alt.Header(labelExpr=_wrapped(22), labelBaseline="bottom", labelLimit=0)
+    return chart.facet(alt.Facet(f"{field}:N", sort=order, title=None, header=header), columns=columns)
 
 
 def names_axis(field: str, names: list[str]) -> tuple[alt.Y, int]:
@@ -44,10 +47,6 @@ def names_axis(field: str, names: list[str]) -> tuple[alt.Y, int]:
     lines = max(len(textwrap.wrap(name, 20)) for name in names)
     axis = alt.Axis(labelExpr=_wrapped(20), labelLimit=0, labelLineHeight=12)
     return alt.Y(f"{field}:N", title=None, sort=names, axis=axis), max((10 + 12 * lines) * len(names), 80)
-
-
-def legend_of(title: str | None) -> dict[str, Any]:
-    return {"title": title, "symbolOpacity": 1, "labelExpr": _wrapped(38)}
 
 
 def around(chance: float, rows: pd.DataFrame, metric: str = "") -> alt.Scale:
@@ -85,24 +84,30 @@ def styles_of(rows: pd.DataFrame, styles: Styles) -> Styles:
 
 def by_method(styles: Styles, second: str, legend: str = "method") -> dict[str, Any]:
     """Return the channels that tell methods apart: colour, and "shape" for points or "strokeDash" for lines."""
-    return _style("method", styles, second, legend)
+    return channels("method", styles, second, legend)
 
 
-def series_style(field: str, names: Sequence[str], legend: str | None) -> dict[str, Any]:
-    """Colour and dash for lines that aren't methods. Past the palette's end, colours come again with other dashes."""
+def series_style(field: str, names: Sequence[str], legend: str | None, second: str = "strokeDash") -> dict[str, Any]:
+    """The same for series that aren't methods. Past the palette's end, colours come again with other marks."""
     count = len(SERIES)
-    looks = [(*SERIES[index % count][:2], SERIES[(index + index // count) % count][2]) for index in range(len(names))]
-    return _style(field, dict(zip(names, looks, strict=True)), "strokeDash", legend)
+    looks = [(SERIES[index % count][0], *SERIES[(index + index // count) % count][1:]) for index in range(len(names))]
+    return channels(field, dict(zip(names, looks, strict=True)), second, legend)
 
 
-def _style(field: str, looks: dict[str, Any], second: str, legend: str | None) -> dict[str, Any]:
+def channels(field: str, looks: dict[str, Any], second: str, legend: str | None) -> dict[str, Any]:
+    """`looks` has the colour, the shape and the dashes of each value of `field`."""
     colours, shapes, dashes = zip(*looks.values(), strict=True)
     ranges = {"color": colours, second: shapes if second == "shape" else dashes}
-    shown = legend_of(legend)
+    shown = {"title": legend, "symbolOpacity": 1, "labelExpr": _wrapped(38)}
     if second != "shape":
         shown |= {"symbolType": "stroke", "symbolSize": 700}
     shared = {"field": field, "type": "nominal", "legend": shown}
     return {name: shared | {"scale": {"domain": list(looks), "range": list(each)}} for name, each in ranges.items()}
+
+
+def interval(rows: pd.DataFrame, metric: str, names: Sequence[str] = ("value", "low", "high")) -> dict[str, Any]:
+    """Return a metric and the two ends of its interval, as columns with these names. An absent one is empty."""
+    return {name: rows.get(metric + end, np.nan) for name, end in zip(names, ("", "_low", "_high"), strict=True)}
 
 
 def points(data: pd.DataFrame, **encoding: Any) -> list[Spec]:
@@ -121,10 +126,15 @@ def bars(data: pd.DataFrame, opacity: float = 1, **encoding: Any) -> list[Spec]:
     return [unit(known, mark, y2="high:Q", **encoding)] if len(known) else []
 
 
+def crossed_bars(data: pd.DataFrame, across: str, opacity: float, **encoding: Any) -> list[Spec]:
+    """Upright bars, and level ones from the column `left` to `right`. `encoding` has `x` on the column `across`."""
+    known = data.assign(**{across: data["left"]}).dropna(subset=["left"])
+    level = [unit(known, {"type": "rule", "opacity": opacity}, x2="right:Q", **encoding)] if len(known) else []
+    return [*bars(data, opacity, **encoding), *level]
+
+
 def baseline(value: float, **encoding: Any) -> Spec:
-    return unit(
-        pd.DataFrame({"value": [value]}), {"type": "rule", "color": "#999999", "strokeDash": [4, 3]}, **encoding
-    )
+    return unit(pd.DataFrame({"value": [value]}), GUESSING, **encoding)
 
 
 def size_axis(sizes: Sequence[int]) -> alt.X:
@@ -152,9 +162,7 @@ def measured(panel: Panel, metric: str, y: alt.Y, x: alt.X, methods: Styles, joi
             # Two estimators of FIL have different scales, and a line between them would be a false trend.
             "stretch": rows.get("fil_hessian", "") if metric.startswith("fil") else "",
             "method": rows["method"],
-            "value": rows[metric],
-            "low": rows[f"{metric}_low"],
-            "high": rows[f"{metric}_high"],
+            **interval(rows, metric),
             "weak": rows.get("hollow", rows["weak"] & joined),
             "remark": rows["remark" if "remark" in rows else "flags"].fillna(""),
         }

@@ -9,8 +9,18 @@ import pandas as pd
 from leakgrid_dashboards.contents import MAX_ROWS, Heading
 from leakgrid_dashboards.labels import radius
 from leakgrid_dashboards.page import Table, number, place, render_page, subgroup_rows
-from leakgrid_dashboards.panels import BARS, SHARED_Y, by_method, finish, points, styles_of
-from leakgrid_dashboards.specs import Specs, layered
+from leakgrid_dashboards.panels import (
+    BARS,
+    GUESSING,
+    SHARED_Y,
+    by_method,
+    crossed_bars,
+    finish,
+    interval,
+    points,
+    styles_of,
+)
+from leakgrid_dashboards.specs import Specs, layered, unit
 
 
 @dataclass(frozen=True)
@@ -38,27 +48,25 @@ def search_figures(contents: SearchContents) -> Specs:
 
 
 def _panel(contents: SearchContents, trials: pd.DataFrame, accuracy: str, floor: float) -> Any:
-    data = trials[["method", "leakage", "leakage_low", "leakage_high", "on_frontier", "chosen"]].assign(
-        **{f"accuracy{end}": trials[accuracy + end] for end in ("", "_low", "_high")},
+    data = trials[["method", "leakage", "on_frontier", "chosen"]].assign(
+        **interval(trials, "leakage"),
+        **interval(trials, accuracy, ("accuracy", "left", "right")),
         weak=~trials["meets_floors"],
         cell=[", ".join(map("=".join, place(row, contents.axes).items())) for row in trials.to_dict("records")],
     )
     style = by_method(styles_of(data.sort_values("method"), contents.styles), "shape")
     scale = alt.Scale(zero=False, padding=14, nice=False)
     x = alt.X("accuracy:Q", title=contents.titles[accuracy], scale=scale)
-    y = alt.Y("leakage:Q", title=contents.titles[contents.metric], scale=scale)
+    y = alt.Y("value:Q", title=contents.titles[contents.metric], scale=scale)
     where: dict[str, Any] = {"x": x, "y": y, "color": style["color"]}
-    layers: list[Any] = [
-        alt.Chart(pd.DataFrame({"accuracy": [floor]})).mark_rule(color="#999999", strokeDash=[4, 3]).encode(x=x)
-    ]
-    for name, far_end in (("accuracy", "x2"), ("leakage", "y2")):
-        rows = data[data["on_frontier"]].assign(**{name: data[f"{name}_low"]}).dropna(subset=["chosen", name])
-        if len(rows):
-            layers.append(alt.Chart(rows).mark_rule(opacity=0.4).encode(**where, **{far_end: f"{name}_high:Q"}))
     tooltip = ["cell:N", *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("leakage", "accuracy"))]
-    layers += points(data, shape=style["shape"], tooltip=tooltip, **where)
+    layers = [
+        unit(pd.DataFrame({"accuracy": [floor]}), GUESSING, x=x),
+        *crossed_bars(data[data["on_frontier"]], "accuracy", 0.4, **where),
+        *points(data, shape=style["shape"], tooltip=tooltip, **where),
+    ]
     if data["chosen"].any():
-        layers.append(alt.Chart(data[data["chosen"]]).mark_point(size=300, strokeWidth=1.5).encode(**where))
+        layers.append(unit(data[data["chosen"]], {"type": "point", "size": 300, "strokeWidth": 1.5}, **where))
     return layered(layers, width=230 if len(contents.floors) > 1 else 380, height=260)
 
 

@@ -1,4 +1,4 @@
-import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,12 @@ from leakgrid_dashboards.contents import MAX_PANELS, split
 from leakgrid_workers.settings.methods import METHODS
 
 STYLES = {name: method.STYLE for name, method in METHODS.items()}
-sweep_figures = functools.partial(drawn.sweep_figures, thresholds={"membership_accuracy": "loss"})
 METRICS = ["membership_accuracy", "loss_gap", "test_accuracy", "robust_accuracy", "fil_mean"]
+
+
+def sweep_figures(table, axes, curves, styles):
+    named = {"thresholds": {"membership_accuracy": "loss"}, "brief": SimpleNamespace(has_leak=False)}
+    return drawn.sweep_figures(table, SimpleNamespace(axes=axes, theory=curves, styles=styles, **named))
 
 
 def results(sizes=(10, 100), radii=(8 / 255, 0.1), seeds=(0,)):
