@@ -14,27 +14,9 @@ if TYPE_CHECKING:
     from leakgrid.reports.sweep import Sweep
     from leakgrid.service.query import RemoteSweep
 
-
-class ResultsFormat(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    parquet = "parquet"
-
-
-class VerdictFormat(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    parquet = "parquet"
-    markdown = "markdown"
-    latex = "latex"
-
-
-class SummaryFormat(StrEnum):
-    table = "table"
-    json = "json"
-
+SummaryFormat = StrEnum("SummaryFormat", ["table", "json"])
+ResultsFormat = StrEnum("ResultsFormat", ["table", "csv", "json", "parquet"])
+VerdictFormat = StrEnum("VerdictFormat", ["table", "csv", "json", "parquet", "markdown", "latex"])
 
 SummaryOption = Annotated[SummaryFormat, typer.Option("--format", case_sensitive=False)]
 FormatOption = Annotated[ResultsFormat, typer.Option("--format", case_sensitive=False)]

@@ -22,14 +22,9 @@ Mean = Annotated[float, typer.Option(help="The mean of each coordinate, times th
 Spread = Annotated[float, typer.Option(help="The standard deviation of each coordinate.")]
 Bound = Annotated[float, typer.Option(help="The bound on each weight.")]
 Noise = Annotated[float, typer.Option(help="The share of labels flipped.")]
-
-
-class CurveMetric(StrEnum):
-    loss_gap = "loss_gap"
-    generalisation_gap = "generalisation_gap"
-    membership_accuracy = "membership_accuracy"
-    membership_auc = "membership_auc"
-    fisher_bound = "fisher_bound"
+CurveMetric = StrEnum(
+    "CurveMetric", ["loss_gap", "generalisation_gap", "membership_accuracy", "membership_auc", "fisher_bound"]
+)
 
 
 def _suggest(output_format: str, *arguments: str) -> None:
