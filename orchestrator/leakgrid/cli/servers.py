@@ -69,7 +69,7 @@ def serve_node(
 
     with tempfile.TemporaryDirectory(prefix="leakgrid-") as private:
         (file := Path(private) / "token").write_text(token)
-        settings = node.settings | tokens.settings(file) | {"MLFLOW_TRACKING_URI": home.tracking_uri}
+        settings = tokens.settings(file) | {"RAY_ADDRESS": "", "MLFLOW_TRACKING_URI": home.tracking_uri}
         if head:
             _attend("leakgrid.cluster.node:stay_joined", None, settings, node=node)
         else:

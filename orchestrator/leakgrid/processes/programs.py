@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import urllib.request
 from dataclasses import dataclass
 
 import psutil
@@ -27,10 +28,6 @@ class Node:
     dashboard_port: int = 8265
     cpus: int | None = None
     gpus: int | None = None
-
-    @property
-    def settings(self) -> dict[str, str]:
-        return {"RAY_ADDRESS": ""}
 
 
 def run_node(link: Link, node: Node, home: Home | None) -> None:
@@ -71,6 +68,16 @@ def _run(link: Link, name: str, command: list[str], settings: dict[str, str]) ->
     while not link.stopping.wait(0.3):
         if program.poll() is not None:
             raise LeakgridError(f"{name} ended with status {program.returncode}.")
+
+
+def answers(url: str, token: str | None = None) -> bool:
+    """Whether one of our own servers is up. No proxy is asked."""
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=3).close()
+    except OSError:
+        return False
+    return True
 
 
 def _stop_jobs() -> None:

@@ -8,12 +8,12 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from dataclasses import asdict, replace
 
 import psutil
 from filelock import FileLock
 
+from leakgrid.processes.programs import answers
 from leakgrid.store import tokens
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
@@ -143,11 +143,4 @@ def _await_health(home: Home, services: Services, supervisor: subprocess.Popen[b
 
 
 def _answers(home: Home, services: Services, name: str) -> bool:
-    request = urllib.request.Request(services.url(name) + _HEALTH[name])
-    if name == "dashboard":
-        request.add_header("Authorization", f"Bearer {tokens.read(home.ray_token)}")
-    try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=3).close()
-    except OSError:
-        return False
-    return True
+    return answers(services.url(name) + _HEALTH[name], tokens.read(home.ray_token) if name == "dashboard" else None)

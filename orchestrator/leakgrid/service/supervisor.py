@@ -80,7 +80,7 @@ def _processes(home: Home, services: Services) -> dict[str, _Service]:
     ports, log = services.ports, lambda name: home.path / "logs" / f"stack-{name}.log"
     node = Node(services.host, None, ports["ray"], ports["dashboard"], services.cpus, services.gpus)
     # Submissions run from another folder, where a relative path would name another store.
-    settings = node.settings | tokens.settings(tokens.of_home(home)) | {"MLFLOW_TRACKING_URI": home.tracking_uri}
+    settings = tokens.settings(tokens.of_home(home)) | {"RAY_ADDRESS": "", "MLFLOW_TRACKING_URI": home.tracking_uri}
     processes = {
         "ray": _Service(log("ray"), "leakgrid.processes.programs:run_node", settings, node=node, home=home),
         "theory": _Service(

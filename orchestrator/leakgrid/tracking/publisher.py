@@ -17,8 +17,8 @@ from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import BusyError, holding
 from leakgrid.store.records import SweepRecord
-from leakgrid.tracking.runs import SweepRuns, search
-from leakgrid.tracking.store import PatientClient, describe_failure
+from leakgrid.tracking.runs import SweepRuns
+from leakgrid.tracking.store import PatientClient, describe_failure, every
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
 _POLL_SECONDS = 0.3
@@ -132,14 +132,10 @@ def withdraw(link: Link, home: Home, sweep_ids: list[str], uri: str) -> None:
     """Delete the sweeps' runs. MLflow only hides a run, so its files are removed too where they are in the home."""
     try:
         client = PatientClient(uri, link.stopping)
-        page = client.search_experiments(ViewType.ALL)
-        experiments = [each.experiment_id for each in page]
-        while page.token:
-            page = client.search_experiments(ViewType.ALL, page_token=page.token)
-            experiments += [each.experiment_id for each in page]
+        experiments = [each.experiment_id for each in every(client.search_experiments, ViewType.ALL)]
         for sweep_id in sweep_ids:
             condition = f"tags.`leakgrid.sweep_id` = '{sweep_id}'"
-            for run in list(search(client, experiments, condition, ViewType.ALL)):
+            for run in list(every(client.search_runs, experiments, condition, ViewType.ALL)):
                 if run.info.lifecycle_stage == "active":
                     client.delete_run(run.info.run_id)
                 shutil.rmtree(home.artifacts / run.info.run_id, ignore_errors=True)

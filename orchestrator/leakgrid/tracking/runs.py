@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag
 
 from leakgrid.findings.judge import doubts_on
 from leakgrid.reports.outputs import Answered
@@ -17,7 +17,7 @@ from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import RECORD_VERSION, CellRecord, SweepRecord
 from leakgrid.tracking import RunPages
 from leakgrid.tracking.overview import LONGEST_TAG, charts, description, run_name
-from leakgrid.tracking.store import PatientClient, describe_failure, experiment_id, is_served
+from leakgrid.tracking.store import PatientClient, describe_failure, every, experiment_id, is_served
 from leakgrid.words.markup import escaped
 from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
@@ -201,19 +201,8 @@ class SweepRuns:
         return self._client.create_run(self._experiment, tags=tags, run_name=name).info
 
     def _search(self, condition: str) -> Iterator[Run]:
-        return search(self._client, [self._experiment], condition)
-
-
-def search(
-    client: PatientClient, experiments: list[str], condition: str, view: int = ViewType.ACTIVE_ONLY
-) -> Iterator[Run]:
-    """The last made first, as that is the one of two doubles that was written to."""
-    token = None
-    while True:
-        page = client.search_runs(experiments, condition, view, max_results=1000, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
+        """The last made first, as that is the one of two doubles that was written to."""
+        return every(self._client.search_runs, [self._experiment], condition)
 
 
 def _is_up_to_date(run: Run) -> bool:

@@ -1,6 +1,5 @@
 """MLflow's store: opening it, finding a sweep's experiment in it, and serving its UI on loopback."""
 
-import http.client
 import itertools
 import os
 import re
@@ -8,7 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from mlflow import MlflowClient
 from sqlalchemy import Engine, event
 
 from leakgrid.processes.children import Link, Notice
+from leakgrid.processes.programs import answers
 from leakgrid.store.home import Home
 from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FIRST_PAGE, FOLDER_VARIABLE, RunPages
@@ -61,6 +61,16 @@ class PatientClient:
             return getattr(self._client, name)(*arguments, **options)
 
         return call
+
+
+def every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """Yield all that one of the client's searches finds, a page after another."""
+    token = None
+    while True:
+        page = search(*arguments, max_results=1000, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
 
 
 def is_served(uri: str) -> bool:
@@ -114,7 +124,8 @@ def experiment_id(client: PatientClient, name: str, home: Home) -> str:
 
 def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord | None = None) -> None:
     """Once the UI answers, send links to it and to `sweep`."""
-    lines = _links(connect(uri), f"http://127.0.0.1:{port}", sweep)
+    url = f"http://127.0.0.1:{port}"
+    lines = _links(connect(uri), url, sweep)
     # MLflow's default is several workers and some gigabytes.
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     options += ["--artifacts-destination", artifacts.as_uri()]  # else what clients upload would be temporary
@@ -123,7 +134,7 @@ def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord |
     while not link.stopping.wait(0.3):
         if server.poll() is not None:
             raise LeakgridError(f"The MLflow server ended with status {server.returncode}.")
-        if not announced and _healthy(port):
+        if not announced and answers(f"{url}/health"):
             announced = True
             link.send(Notice("\n".join([*lines, "Ctrl-C stops it."])))
 
@@ -138,14 +149,3 @@ def _links(client: MlflowClient, server: str, sweep: SweepRecord | None) -> list
         return [f"{sweep.name} is not in MLflow yet. `leakgrid sync` publishes it.", every]
     pages = RunPages(found[0].info.experiment_id, found[0].info.run_id)
     return [f"{sweep.name} in MLflow:", *pages.links(server), every]
-
-
-def _healthy(port: int) -> bool:
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=2)
-    try:
-        connection.request("GET", "/health")
-        return connection.getresponse().status == 200
-    except OSError:
-        return False
-    finally:
-        connection.close()
