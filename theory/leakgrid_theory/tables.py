@@ -1,6 +1,6 @@
 """The library's results laid out as the command line, the figures and the HTTP service all give them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -57,38 +57,28 @@ def curves(model: Model, n: ArrayLike, radii: Sequence[float], metrics: Sequence
     """For each metric, standard training and then both estimators at each ε."""
     lines = [("standard", 0.0), *((estimator, epsilon) for epsilon in dict.fromkeys(radii) for estimator in ESTIMATORS)]
     return [
-        Curve(metric, name, epsilon, _METRICS[metric](model, n, epsilon, name.replace("standard", "robust_exact")))
+        Curve(metric, name, epsilon, _values(metric, model, n, epsilon, name.replace("standard", "robust_exact")))
         for metric in dict.fromkeys(metrics)
         for name, epsilon in lines
     ]
 
 
-def _membership(field: str) -> Callable[[Model, ArrayLike, float, str], Array]:
-    def values(model: Model, n: ArrayLike, epsilon: float, estimator: str) -> Array:
-        def one(size: float) -> float:
-            try:
-                return getattr(membership(size, epsilon, **asdict(model), estimator=estimator), field)
-            except OutOfReach:
-                return np.nan
-
-        return np.array([one(size) for size in np.ravel(n)])
-
-    return values
+def _values(metric: str, model: Model, n: ArrayLike, epsilon: float, estimator: str) -> Array:
+    if metric == "fisher_bound" and model.label_noise:
+        return np.full(np.shape(n), np.nan)
+    if metric == "fisher_bound":
+        return fisher_bound(n, epsilon, *model.noiseless, estimator)
+    if metric.startswith("membership_"):
+        return np.array([_membership(metric, model, size, epsilon, estimator) for size in np.ravel(n)])
+    gap = {"loss_gap": loss_gap, "generalisation_gap": generalisation_gap}[metric]
+    return gap(n, epsilon, **asdict(model), estimator=estimator)
 
 
-def _fisher_bound(model: Model, n: ArrayLike, epsilon: float, estimator: str) -> Array:
-    return np.full(np.shape(n), np.nan) if model.label_noise else fisher_bound(n, epsilon, *model.noiseless, estimator)
-
-
-_METRICS: dict[str, Callable[[Model, ArrayLike, float, str], Array]] = {
-    "loss_gap": lambda model, n, epsilon, name: loss_gap(n, epsilon, **asdict(model), estimator=name),
-    "generalisation_gap": lambda model, n, epsilon, name: generalisation_gap(
-        n, epsilon, **asdict(model), estimator=name
-    ),
-    "membership_accuracy": _membership("accuracy"),
-    "membership_auc": _membership("auc"),
-    "fisher_bound": _fisher_bound,
-}
+def _membership(metric: str, model: Model, n: float, epsilon: float, estimator: str) -> float:
+    try:
+        return getattr(membership(n, epsilon, **asdict(model), estimator=estimator), metric.removeprefix("membership_"))
+    except OutOfReach:
+        return np.nan
 
 
 def regime_rows(model: Model, radii: Sequence[float], max_gap: float | None) -> list[dict[str, Any]]:

@@ -1,11 +1,10 @@
 """The theory service as it is served: its routes, the explorer page, a home's sweeps, and their Prometheus metrics."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fastapi import FastAPI, Response
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -18,7 +17,7 @@ from leakgrid.store.locks import is_held
 from leakgrid.store.records import SweepRecord
 from leakgrid_dashboards.explorer import explorer_files
 from leakgrid_theory import Measurement
-from leakgrid_theory.service.app import SweepsUnavailable, create_app
+from leakgrid_theory.service.app import create_app
 from leakgrid_theory.service.schemas import SweepEntry
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.families.registry import FAMILIES
@@ -41,12 +40,12 @@ _COUNTERS = {
 
 def home_app(home: Home, token: str | None) -> FastAPI:
     styles = {name: METHODS[name].STYLE for name in FAMILIES[HAYES_MODEL].methods()}
-    app = create_app(_HomeSweeps(home), explorer_files(styles), token)
+    app = create_app(_HomeSweeps(home), explorer_files(styles), token, LeakgridError)
 
     @app.get("/metrics", include_in_schema=False)
     def metrics() -> Response:
         try:
-            return Response(exposition(home), media_type="text/plain; version=0.0.4")
+            return Response(generate_latest(_Metrics(home)), media_type="text/plain; version=0.0.4")
         except LeakgridError as error:
             return Response(str(error), 503, media_type="text/plain")
 
@@ -60,21 +59,13 @@ class _HomeSweeps:
     home: Home
 
     def entries(self) -> list[SweepEntry]:
-        with self._ledger() as ledger:
+        with open_ledger(self.home) as ledger:
             return [SweepEntry(id=each.id, name=each.name, state=each.state) for each in _with_theory(ledger)]
 
     def measurements(self, sweep_id: str) -> list[Measurement] | None:
-        with self._ledger() as ledger:
+        with open_ledger(self.home) as ledger:
             known = any(sweep.id == sweep_id for sweep in _with_theory(ledger))
             return measurements(list(ledger.cells(sweep_id))) if known else None
-
-    @contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
-        try:
-            with open_ledger(self.home) as ledger:
-                yield ledger
-        except LeakgridError as error:
-            raise SweepsUnavailable(str(error)) from error
 
 
 def _with_theory(ledger: Ledger) -> list[SweepRecord]:
@@ -85,15 +76,9 @@ def _with_theory(ledger: Ledger) -> list[SweepRecord]:
     ]
 
 
-def exposition(home: Home) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Sweeps(home))
-    return generate_latest(registry)
-
-
-class _Sweeps(Collector):
-    def __init__(self, home: Home) -> None:
-        self._home = home
+@dataclass(frozen=True)
+class _Metrics(Collector):
+    home: Home
 
     def collect(self) -> Iterator[Metric]:
         cells = GaugeMetricFamily("leakgrid_cells", "Cells by state.", labels=[*_LABELS, "state"])
@@ -101,12 +86,12 @@ class _Sweeps(Collector):
         counters = {
             name: CounterMetricFamily(f"leakgrid_{name}", text, labels=_LABELS) for name, text in _COUNTERS.items()
         }
-        with open_ledger(self._home) as ledger:
+        with open_ledger(self.home) as ledger:
             for age, sweep in enumerate(ledger.sweeps()):
-                is_running = sweep.state == "running" and is_held(self._home, sweep.id)
+                is_running = sweep.state == "running" and is_held(self.home, sweep.id)
                 if age >= _ENDED_SHOWN and not is_running:
                     continue
-                labels, tally = [sweep.name, sweep.id[:8]], read_tally(self._home, sweep.id)
+                labels, tally = [sweep.name, sweep.id[:8]], read_tally(self.home, sweep.id)
                 states = ledger.count_cells(sweep.id)
                 running = min(tally.get("cells_running", 0), states["pending"]) if is_running else 0
                 for state, count in (states | {"running": running, "pending": states["pending"] - running}).items():

@@ -31,10 +31,6 @@ _PAGE_POLICY = (
 )
 
 
-class SweepsUnavailable(Exception):
-    """The message is written for the user."""
-
-
 class Sweeps(Protocol):
     """Whoever starts the service hands these in, since this package knows nothing of the ledger."""
 
@@ -43,8 +39,13 @@ class Sweeps(Protocol):
     def measurements(self, sweep_id: str) -> list[Measurement] | None: ...
 
 
-def create_app(sweeps: Sweeps, pages: Mapping[str, tuple[str, bytes]], token: str | None) -> FastAPI:
-    """`pages` gives each static file's media type and content, by path."""
+def create_app(
+    sweeps: Sweeps, pages: Mapping[str, tuple[str, bytes]], token: str | None, fault: type[Exception]
+) -> FastAPI:
+    """`pages` gives each static file's media type and content, by path.
+
+    `fault` is what `sweeps` raises if it can't be read, with a message for the user.
+    """
     # FastAPI's own documentation pages load from a CDN.
     app = FastAPI(title="leakgrid theory", version=metadata.version("leakgrid"), docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token)
@@ -82,7 +83,7 @@ def create_app(sweeps: Sweeps, pages: Mapping[str, tuple[str, bytes]], token: st
 
     for path in pages:
         app.add_route(path, page, include_in_schema=False)
-    for error in (RequestValidationError, AnyHttpError, TooMuchWork, SweepsUnavailable):
+    for error in (RequestValidationError, AnyHttpError, TooMuchWork, fault):
         app.add_exception_handler(error, _explain)
     return app
 
