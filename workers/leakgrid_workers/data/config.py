@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator
@@ -97,6 +97,8 @@ class DataConfig(Config):
 class Gaussian(DataConfig):
     """y = ±1 and x_j ~ N(yμ, σ²). Then each row's label is flipped with the chance `label_noise`."""
 
+    labels: ClassVar[tuple[int, ...]] = (-1, 1)
+
     kind: Literal["gaussian"] = "gaussian"
     d: Annotated[Whole, Field(ge=1, le=1_000_000)] = 100
     mu: Annotated[Number, Field(gt=0)] = 1.0
@@ -121,10 +123,6 @@ class Gaussian(DataConfig):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return (self.d,)
-
-    @property
-    def labels(self) -> tuple[int, ...]:
-        return -1, 1
 
     @property
     def usual_epsilon(self) -> float:

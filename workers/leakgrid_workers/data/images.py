@@ -32,7 +32,7 @@ class Images(DataConfig):
     PEAK: ClassVar[int] = 255
     USUAL_EPSILON: ClassVar[float]
     NORMALISATION: ClassVar[tuple[float, float]]
-    MIRRORED: ClassVar[bool] = False
+    mirrored: ClassVar[bool] = False
 
     classes: Annotated[tuple[Whole, ...], Listed] | None = None
     pca: Annotated[Whole, Field(ge=1)] | None = None
@@ -70,10 +70,6 @@ class Images(DataConfig):
     @property
     def is_pixels(self) -> bool:
         return not self.pca
-
-    @property
-    def mirrored(self) -> bool:
-        return self.MIRRORED
 
     @property
     def fitted_on(self) -> str | None:
@@ -127,7 +123,7 @@ class Cifar10(PublishedImages):
     CLASSES = 10
     USUAL_EPSILON = 8 / 255
     NORMALISATION = (0.47, 0.25)
-    MIRRORED = True
+    mirrored = True
     TORCHVISION_NAME = "CIFAR10"
     PUBLISHED_ROWS = (50_000, 10_000)
 
@@ -141,7 +137,7 @@ class Cifar100(PublishedImages):
     CLASSES = 100
     USUAL_EPSILON = 8 / 255
     NORMALISATION = (0.48, 0.27)
-    MIRRORED = True
+    mirrored = True
     TORCHVISION_NAME = "CIFAR100"
     PUBLISHED_ROWS = (50_000, 10_000)
 

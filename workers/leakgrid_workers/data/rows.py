@@ -162,12 +162,14 @@ class Pool:
             train = rng.permutation(self.train_rows)
             test = self.train_rows + rng.permutation(total - self.train_rows)
             pair = [np.concatenate([train[::end][:n], test[::end][:n]]) for end in (1, -1)]
-        chosen = pair[repeat % 2]
-        labels = self.labels[chosen]
         own, shadows = pair if self.people is None else (self.people[each] for each in pair)
-        overlap = float(np.isin(own, shadows).mean())
+        return replace(self.rows(pair[repeat % 2], n), shadow_overlap=float(np.isin(own, shadows).mean()))
+
+    def rows(self, chosen: Array, n: int) -> Rows:
+        """Return the rows at these positions, of which the first n are members."""
+        labels = self.labels[chosen]
         y = np.searchsorted(self.classes, labels) if len(self.classes) else labels
-        return Rows(n, y=y, peak=self.peak, shadow_overlap=overlap, **_taken(self, _OF_EACH_ROW, chosen))
+        return Rows(n, y=y, peak=self.peak, **_taken(self, _OF_EACH_ROW, chosen))
 
     def spare_count(self, n: int) -> int:
         total = len(self.labels)
@@ -178,9 +180,7 @@ class Pool:
         nearness = 2.0 * np.isin(self.ids, used.ids) + rng.random(len(self.ids))
         if self.people is not None and used.people is not None:
             nearness += np.isin(self.people, used.people)
-        chosen = np.argsort(nearness)[:count]
-        y = np.searchsorted(self.classes, self.labels[chosen])
-        return Rows(0, y=y, peak=self.peak, **_taken(self, _OF_EACH_ROW, chosen))
+        return self.rows(np.argsort(nearness)[:count], 0)
 
     def _pair_by_people(self, people: Array, n: int, rng: np.random.Generator) -> list[Array]:
         """The audited members, any other members and the non-members share nobody."""

@@ -48,6 +48,4 @@ def _chosen(data: DataConfig, pool: Pool, count: int, rng: np.random.Generator) 
             columns = np.argsort(-np.abs(np.nan_to_num(extremes)))[:_MOST_EXTREMES]
             parts.append(np.unique([(pool.stored[:, each] == extremes[each]).argmax() for each in columns]))
     chosen = np.concatenate(parts)
-    labels = pool.labels[chosen]
-    y = np.searchsorted(pool.classes, labels) if data.labels else labels
-    return Rows(len(chosen), pool.stored[chosen], y, labels, pool.ids[chosen], pool.peak)
+    return pool.rows(chosen, len(chosen))

@@ -26,7 +26,9 @@ class Table(DataConfig):
     """Each one's SHA-256."""
     LEVELS: ClassVar[dict[str, str]]
     """For each feature in order, its levels separated by spaces, or nothing for a number."""
-    ROWS: ClassVar[tuple[int, int]]
+    published_rows: ClassVar[tuple[int, int]]
+    usual_epsilon: ClassVar[float] = 0.1
+    normalisation: ClassVar[tuple[float, float]] = (0.0, 1.0)
 
     @classmethod
     def levels(cls, name: str) -> list[str]:
@@ -45,18 +47,6 @@ class Table(DataConfig):
     @property
     def input_shape(self) -> tuple[int, ...]:
         return (sum(len(attribute.columns) for attribute in self.attributes.values()),)
-
-    @property
-    def usual_epsilon(self) -> float:
-        return 0.1
-
-    @property
-    def normalisation(self) -> tuple[float, float]:
-        return 0.0, 1.0
-
-    @property
-    def published_rows(self) -> tuple[int, int]:
-        return self.ROWS
 
 
 class Adult(Table):
@@ -94,16 +84,13 @@ class Adult(Table):
             "Taiwan Thailand Trinadad&Tobago United-States Vietnam Yugoslavia"
         ),
     }
-    ROWS = (30_162, 15_060)
+    published_rows = (30_162, 15_060)
+    labels: ClassVar[tuple[int, ...]] = (0, 1)
 
     kind: Literal["adult"] = "adult"
     split: Split = "redraw"
     preprocess_on: FittedOn = "reserved"
     reserved_rows: ReservedRows | None = None
-
-    @property
-    def labels(self) -> tuple[int, ...]:
-        return 0, 1
 
     @property
     def fixed_split(self) -> bool:
@@ -131,13 +118,10 @@ class Iwpc(Table):
         "cyp2c9": "11 12 13 22 23 33",
         "vkorc1": "CC CT TT",
     }
-    ROWS = (4_819, 0)
+    published_rows = (4_819, 0)
+    labels: ClassVar[tuple[int, ...]] = ()
 
     kind: Literal["iwpc"] = "iwpc"
-
-    @property
-    def labels(self) -> tuple[int, ...]:
-        return ()
 
 
 _ADULT_FIELDS = [*list(Adult.LEVELS)[:7], "relationship", *list(Adult.LEVELS)[7:], "income"]
