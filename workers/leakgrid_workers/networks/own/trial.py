@@ -5,9 +5,12 @@ A user's model is also built again and again, stored and loaded, as workers will
 
 import multiprocessing
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,12 +50,8 @@ def try_model(
     sys.pycache_prefix = str(Path.cwd())  # cached bytecode misses an edit of the same size in the same second
     torch.manual_seed(0)
     sys.path[:0] = search_path
-    try:
+    with _explained(settings, "can't be built", (Exception, SystemExit)):
         return _try(settings, code, samples, weights)
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(_explain(settings, error, "can't be built")) from None
 
 
 def _try(
@@ -88,25 +87,16 @@ def _try(
 def _fit(settings: PythonModel, code: Code, sample: Sample) -> Trial:
     """Try a `fit(x, y)` that makes its own model."""
     x, outputs = sample.x.astype(np.float64), sample.shapes[1]
-    try:
+    with _explained(settings, f"fails as fit(x, y) on {len(x)} rows"):
         predict(fitted(code.factory(), x.copy(), sample.y, seed=0), x, np.arange(outputs) if outputs > 1 else None)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(_explain(settings, error, f"fails as fit(x, y) on {len(x)} rows")) from None
     return Trial(sample.shapes, None, 0, x[0].size, False)
 
 
 def _train(settings: PythonModel, code: Code, sample: Sample) -> None:
     """Try a `fit(model, x, y)` that trains the factory's module."""
     x, y = torch.tensor(sample.x), torch.tensor(sample.y)
-    try:
+    with _explained(settings, f"can't be trained by {settings.fit}, called as fit(model, x, y) on {len(x)} rows"):
         train_by_loop(network(settings, code, sample.shapes, None), code, x, y if sample.shapes[1] > 1 else y.float())
-    except InputError:
-        raise
-    except Exception as error:
-        what = f"can't be trained by {settings.fit}, called as fit(model, x, y) on {len(x)} rows"
-        raise InputError(_explain(settings, error, what)) from None
 
 
 def _as_it_can_be_imported(code: Code) -> Code:
@@ -120,11 +110,9 @@ def _as_it_can_be_imported(code: Code) -> Code:
 
 
 def _embed(settings: Backbone, embedding: Embedding, shapes: Shapes) -> Trial:
-    try:
-        with FlopCounterMode(display=False) as counter:
-            features = embedding(torch.rand(1, *shapes[0]))
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(_explain(settings, error, f"fails on an image of the shape {shapes[0]}")) from None
+    failing = f"fails on an image of the shape {shapes[0]}"
+    with _explained(settings, failing, (RuntimeError, AssertionError)), FlopCounterMode(display=False) as counter:
+        features = embedding(torch.rand(1, *shapes[0]))
     return Trial(shapes, None, features.shape[1], counter.get_total_flops() // 2, False, jump="the frozen backbone")
 
 
@@ -133,14 +121,10 @@ def _classify(settings: PythonModel | Torchvision, code: Code | None, sample: Sa
     model = network(settings, code, shapes, None)
     if code:
         check_fresh(_name(settings), model, network(settings, code, shapes, None))
-    try:
+    looks_up = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
+    remedy = _ABOUT_CODES * (looks_up and rows.ndim == 2)
+    with _explained(settings, f"fails on a trial batch of inputs of the shape {shapes[0]}", remedy=remedy):
         trial = examine(_name(settings), model, shapes, rows)
-    except InputError:
-        raise
-    except Exception as error:
-        problem = _explain(settings, error, f"fails on a trial batch of inputs of the shape {shapes[0]}")
-        looks_up = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
-        raise InputError(problem + _ABOUT_CODES * (looks_up and rows.ndim == 2)) from None
     mixing, jump = privacy_traits(
         lambda: network(settings, code, shapes, None), rows[:ROWS], rows[ROWS : 2 * ROWS], trial.multiplications
     )
@@ -151,9 +135,16 @@ def _name(settings: OwnSettings) -> str:
     return settings.name if isinstance(settings, PythonModel) else settings.architecture
 
 
-def _explain(settings: OwnSettings, error: BaseException, what: str) -> str:
-    advice = "" if isinstance(settings, PythonModel) else ". It may need another model.image_size"
-    return f"{_name(settings)} {what}: {described(error)}{advice}."
+@contextmanager
+def _explained(settings: OwnSettings, what: str, caught: Any = Exception, remedy: str = "") -> Iterator[None]:
+    """Turn the model's own errors, of the classes `caught`, into one that says what it was doing."""
+    try:
+        yield
+    except InputError:
+        raise
+    except caught as error:
+        advice = "" if isinstance(settings, PythonModel) else ". It may need another model.image_size"
+        raise InputError(f"{_name(settings)} {what}: {described(error)}{advice}.{remedy}") from None
 
 
 def _rebuild(settings: PythonModel, code: Code, samples: list[Sample]) -> tuple[Code, set[str]]:
