@@ -35,12 +35,12 @@ def submit(
     """
     from leakgrid.service import submission
 
-    wrapped = submission.wrap(spec, overrides, sends_files=not (cluster_files or jobs.server.is_own))
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", wrapped.name).strip("-") or "sweep"
+    name, content = submission.wrap(spec, overrides, sends_files=not (cluster_files or jobs.server.is_own))
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-") or "sweep"
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / submission.FILE).write_bytes(wrapped.content)
+        (Path(folder) / submission.FILE).write_bytes(content)
         arguments = [str(data_dir)] if data_dir else []
-        job_id = jobs.start(stem, JOB_MODULE, *arguments, sweep=wrapped.name, files=Path(folder))
+        job_id = jobs.start(stem, JOB_MODULE, *arguments, sweep=name, files=Path(folder))
 
     deadline = time.monotonic() + _ACCEPT_SECONDS
     try:

@@ -1,7 +1,5 @@
 """A node that joins a head, and joins it again when it is back."""
 
-import threading
-
 from ray.exceptions import AuthenticationError
 
 from leakgrid.cluster.addresses import is_reachable, wrong_token
@@ -22,7 +20,8 @@ def stay_joined(link: Link, node: Node) -> None:
         except AuthenticationError:
             raise InputError(wrong_token(node.head)) from None
         _run_until_the_head_is_lost(link, node)
-        _await_head(node.head, link.stopping)
+        while not (link.stopping.is_set() or is_reachable(node.head)):
+            link.stopping.wait(_LOOK_SECONDS)
 
 
 def _run_until_the_head_is_lost(link: Link, node: Node) -> None:
@@ -41,8 +40,3 @@ def _run_until_the_head_is_lost(link: Link, node: Node) -> None:
                 return
     finally:
         child.end()
-
-
-def _await_head(head: str, stopping: threading.Event) -> None:
-    while not (stopping.is_set() or is_reachable(head)):
-        stopping.wait(_LOOK_SECONDS)

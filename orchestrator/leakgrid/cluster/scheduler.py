@@ -68,9 +68,6 @@ class _Pack:
     heard: float | None = None
     """When that item last gave a sign of progress. None once its silence has been reported."""
 
-    def again(self, items: deque[Item]) -> "_Pack":
-        return _Pack(items, self.gpus)
-
 
 class RayRunner:
     def __init__(self, request: Request, cargo: Cargo, stopping: threading.Event) -> None:
@@ -153,7 +150,7 @@ class RayRunner:
         ray.cancel(stream, force=True)
         item = pack.items.popleft()
         if pack.items:
-            self._queue.appendleft(pack.again(pack.items))
+            self._queue.appendleft(_Pack(pack.items, pack.gpus))
         return item
 
     def _look_at_nodes(self) -> RunEvents:
@@ -215,7 +212,7 @@ class RayRunner:
             # After most CUDA errors a process can do nothing more, so a GPU task ends at any failure.
             if cause.startswith(OUT_OF_MEMORY) and pack.gpus < 1:
                 pack.gpus = min(2 * pack.gpus, 1)
-                self._queue.appendleft(pack.again(deque([item := self._end(stream)])))
+                self._queue.appendleft(_Pack(deque([item := self._end(stream)]), pack.gpus))
                 yield Retry(item, f"its share of the GPU ran out of memory, so it now asks for {pack.gpus:g}")
             else:
                 yield Result(self._end(stream), *report)
@@ -233,7 +230,7 @@ class RayRunner:
         if not self._is_wanted(suspect):
             yield Result(suspect)
         elif self._losses[suspect.unit.signals_key] < ATTEMPTS:
-            self._queue.appendleft(pack.again(deque([suspect])))
+            self._queue.appendleft(_Pack(deque([suspect]), pack.gpus))
             yield Retry(suspect, f"its {what}")
         else:
             advice = MEMORY_REMEDY if is_memory else f"The usual cause is lack of memory. {MEMORY_REMEDY}"

@@ -7,9 +7,9 @@ end that session if the other dies, so only processes that leakgrid started are 
 import contextlib
 import ctypes
 import gc
-import importlib
 import math
 import os
+import pkgutil
 import select
 import shutil
 import signal
@@ -204,8 +204,7 @@ def _work(connection: Connection, scratch: Path) -> None:
     try:
         target, arguments = connection.recv()
         threading.Thread(target=watch_parent, daemon=True).start()
-        module, _, function = target.partition(":")
-        getattr(importlib.import_module(module), function)(link, **arguments)
+        pkgutil.resolve_name(target)(link, **arguments)
         link.send(Ended())
     except LeakgridError as error:
         link.send(Ended(error))

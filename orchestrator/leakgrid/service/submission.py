@@ -4,7 +4,7 @@ import gzip
 import pickle
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from leakgrid.plans.plan import Plan, plan_document
@@ -22,14 +22,8 @@ _MOST_BYTES = 99 * 2**20  # Ray's dashboard takes no larger upload
 _FORMAT = 1
 
 
-@dataclass(frozen=True)
-class Parcel:
-    name: str
-    content: bytes
-
-
-def wrap(spec: str, overrides: Sequence[str], sends_files: bool) -> Parcel:
-    """Without `sends_files`, the cluster opens the spec's paths itself."""
+def wrap(spec: str, overrides: Sequence[str], sends_files: bool) -> tuple[str, bytes]:
+    """Return the spec's name and what to send. Without `sends_files`, the cluster opens the spec's paths itself."""
     document, opened = load(spec, overrides), b""
     name = spec_name(document)
     plain = document.origin, document.values, document.places, str(document.folder), str(document.shell_folder)
@@ -45,7 +39,7 @@ def wrap(spec: str, overrides: Sequence[str], sends_files: bool) -> Parcel:
             f"The spec's data and model take {len(opened) / 2**20:,.0f} MB, and Ray takes 100. Copy them to the "
             "cluster's head, give their paths there in the spec, and add --cluster-files."
         )
-    return Parcel(name, pickle.dumps((_FORMAT, described, _build(), opened)))
+    return name, pickle.dumps((_FORMAT, described, _build(), opened))
 
 
 def unwrap(content: bytes, home: Home) -> Plan:
