@@ -65,10 +65,16 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def audit(monkeypatch, tmp_path):
+def default_audit(monkeypatch, tmp_path):
     """`leakgrid.audit`, with its references trained in this process."""
     monkeypatch.setattr(audits, "run_plan", settle_in_process)
     return functools.partial(audits.audit, home=tmp_path / "home", progress=False)
+
+
+@pytest.fixture
+def audit(default_audit):
+    """The same, with no references unless they are asked for."""
+    return functools.partial(default_audit, references=0)
 
 
 @pytest.fixture(scope="module")

@@ -116,6 +116,11 @@ def answer_of(sweep):
         return Answered.of(ledger, sweep.id)
 
 
+def row_of(audit):
+    (row,) = audit.results().to_dict("records")
+    return row | {"flags": set(row["flags"].split()) if pd.notna(row["flags"]) else set()}
+
+
 def gate(sweep, most=None, against=None, **more):
     """The table that `leakgrid check` prints."""
     found, other = judge(sweep._stored()), against and judge(against._stored())

@@ -27,10 +27,11 @@ def made_up_subgroup(name, auc, error):
     )
 
 
-def made_up_cell(n, auc, reach, flags=(), subgroups=(), status="finished", references=0, repeats=6, **more):
+def made_up_cell(n, auc, reach, flags=(), subgroups=(), status="finished", references=8, repeats=6, **more):
     """A metric that is given as None is left out."""
     metrics = around("leakage_auc", auc, reach) | around("membership_auc", auc, reach) | {"train_loss": auc}
-    metrics |= around("test_accuracy", 0.8, 0.02) | {"train_accuracy": 0.9} | more
+    metrics |= around("test_accuracy", 0.8, 0.02) | {"train_accuracy": 0.9}
+    metrics |= (around("mia_rmia_auc", auc, reach) if references else {}) | more
     audit = AuditRecord(
         metrics={name: value for name, value in metrics.items() if value is not None},
         flags=list(flags),

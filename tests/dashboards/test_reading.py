@@ -161,7 +161,7 @@ def test_noise_is_not_drawn_as_a_finding(browser, tmp_path):
     spec = {"name": "null", "data": "gaussian", "model": "mlp", "grid": {"n": [100, 200, 400]}, "repeats": 6}
     found = run_in_process(spec, tmp_path, lambda cell, job: from_losses(*rng.exponential(size=(2, 1, job.recipe.n))))
     page = visit(browser, found.report(tmp_path / "report.html"))
-    assert page.inner_text(".answer").startswith("No leak was shown")
+    assert page.inner_text(".answer").startswith("This test can't tell whether there is a leak")
     assert "read no trend into it" in page.inner_text("#answer figcaption")
     assert page.locator("#roc, #membership_auc, #attacks").count() == 0
     assert "“ROC curves of the loss”" in page.inner_text("#named")

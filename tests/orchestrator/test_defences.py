@@ -11,6 +11,7 @@ from leakgrid import InputError
 from leakgrid.plans.description import notes, resolved_spec
 from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
+from leakgrid_workers.audit.flags import UNTRIED
 from leakgrid_workers.descent.private import PrivateGradient
 
 SPEC = {
@@ -121,7 +122,7 @@ def test_each_kind_of_model_trains_privately_and_says_what_its_promise_leaves_ou
     visits().to_csv(tmp_path / "visits.csv", index=False)
     (tmp_path / "spec.yaml").write_text(yaml.safe_dump(small(**changes)))
     (row,) = run_in_process(tmp_path / "spec.yaml", tmp_path).results().to_dict("records")
-    raised = set(row["flags"].split()) - {"underfitted", "few_repeats", "collapsed", "shadow_overlap"}
+    raised = set(row["flags"].split()) - {"underfitted", "few_repeats", "collapsed", "shadow_overlap", UNTRIED}
     assert (row["status"], raised, row["fil_mean"] > 0) == ("finished", flags, "no_fil_not_smooth" not in flags)
 
 

@@ -25,6 +25,7 @@ from made_up import around, made_up_cell, made_up_results, made_up_subgroup, sto
 CLAIMS = {
     Leak.UNMEASURED: "no measurement of leakage|nothing was measured|not been measured again",
     Leak.NOT_SHOWN: "No leak was shown",
+    Leak.UNTOLD: "can't tell whether there is a leak",
     Leak.POSSIBLE: "may leak, but there are too few",
     Leak.REVERSED: "something is amiss",
     Leak.IN_CANARIES: "at least unusual rows",
@@ -121,7 +122,8 @@ def cells(draw, n, lowest=0.35):
             unique=True,
         )
     )
-    return made_up_cell(n, auc, reach, flags, subgroups, repeats=draw(st.integers(2, 12)), **more)
+    more |= {"repeats": draw(st.integers(2, 12)), "references": draw(st.sampled_from([8, 8, 0]))}
+    return made_up_cell(n, auc, reach, flags, subgroups, **more)
 
 
 SWEEPS = st.integers(1, 5).flatmap(lambda count: st.tuples(*(cells(10 * size + 10) for size in range(count))))
@@ -138,13 +140,13 @@ def test_the_four_readers_never_contradict_each_other(tmp_path_factory, drawn, k
     worst, is_broken = found.size.worst, any("dp_violated" in cell.audit.flags for cell in drawn)
     for reader, text in texts.items():
         assert claims_in(text) == {found.leak}, reader
-        assert f"AUC is {worst['leakage_auc']:.3f}" in text or f"guessing is {worst['leakage_auc']:.3f}" in text, reader
+        assert re.search(f"(AUC|guessing) is (at least )?{worst['leakage_auc']:.3f}", text), reader
         assert (BROKEN in text) == is_broken, reader
         assert "Worst off are" not in text or found.has_leak, reader
     assert not (found.has_leak and "read no trend into it" in texts["report"].partition('id="next"')[0])
     # What the gate passes, no reader calls possibly over the limit. What they call unshown, it passes.
     assert status in (0, 3)
-    assert status or found.leak != Leak.POSSIBLE
+    assert status or found.leak not in (Leak.POSSIBLE, Leak.UNTOLD)
     assert not status or found.leak != Leak.NOT_SHOWN or kind == "search"
 
 

@@ -6,7 +6,8 @@ from leakgrid import InputError
 from leakgrid.findings.gate import checks
 from leakgrid.findings.judge import judge
 from leakgrid.words.gate import cautions
-from made_up import made_up_cell, made_up_results
+from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
+from made_up import around, made_up_cell, made_up_results, made_up_subgroup
 
 
 def cell(auc=0.55, reach=0.005, n=100, flags="", **more):
@@ -50,7 +51,7 @@ def test_a_cell_may_not_leak_more_than_its_match():
         ({"references": 32}, {"references": 4}, True),
         ({"flags": "rows_in_both"}, {}, False),
         ({}, {"flags": "test_rows_differ"}, False),
-        ({"flags": "test_rows_differ"}, {"flags": "test_rows_differ"}, True),
+        ({"flags": "test_rows_differ"}, {"flags": "test_rows_differ"}, False),
         ({}, {"flags": "few_nonmembers"}, False),
         ({"flags": "few_nonmembers"}, {"flags": "few_nonmembers", "n": 200}, False),
         ({"flags": "few_nonmembers"}, {"flags": "few_nonmembers"}, True),
@@ -60,11 +61,24 @@ def test_a_lower_number_from_an_easier_test_does_not_pass(own, theirs, is_fair):
     assert passed([cell(0.55, **own)], others=[cell(0.7, **theirs)]) == [is_fair]
 
 
+@pytest.mark.parametrize("flag", with_effect(FLAGS, Effect.HIDES, Effect.UNDERSTATES))
+def test_a_doubt_that_understates_leakage_fails_a_limit_on_it(flag):
+    doubted = [cell(flags=flag)]
+    assert passed(doubted, {"leakage_auc": 0.6}, {"test_accuracy": 0.5}) == [False, True]
+    assert passed(doubted, {"membership_auc": 0.6}) == [FLAGS[flag].only_with_references]
+
+
+@pytest.mark.parametrize("metric", ["leakage_auc", "membership_auc", "mia_rmia_auc"])
+def test_a_limit_on_an_attack_holds_for_people_and_for_subgroups(metric):
+    def fails(**more):
+        return [check.metric for check in checks(found([cell(**more)]), {metric: 0.6}) if not check.passed]
+
+    assert [fails(**around("person_leakage_auc", auc, 0.02)) for auc in (0.55, 0.59)] == [[], ["person_leakage_auc"]]
+    rare = [fails(subgroups=[made_up_subgroup("rare", 0.87, error)]) for error in (0.2, 0.03)]
+    assert rare == [[], ["leakage_auc"]]
+
+
 def test_a_measured_leak_that_has_no_limit_is_pointed_out():
-    of_people = found([cell(mia_lira_auc=0.55, person_leakage_auc=0.979)])
-    (caution,) = cautions(checks(of_people, {"leakage_auc": 0.6}))
-    assert "by person is up to 0.979" in caution
-    assert cautions(checks(of_people, {"person_leakage_auc": 0.6})) == []
     assert cautions(checks(found([cell(mia_lira_auc=0.58, mia_lira_auc_low=0.57)]), {"leakage_auc": 0.6})) == [
         "The LiRA AUC is up to 0.580, and has no limit. Add --max mia_lira_auc=LIMIT."
     ]

@@ -21,8 +21,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from helpers import gate, visits
+from helpers import gate, row_of, visits
 from leakgrid import InputError, LeakgridError
+from leakgrid_workers.audit.flags import UNTRIED
 from leakgrid_workers.existing.fil import fil_of
 from leakgrid_workers.families.black_box import reference
 
@@ -32,11 +33,6 @@ TRAIN, TEST, MEMBER = (X[:300], Y[:300]), (X[300:], Y[300:]), np.arange(500) < 3
 
 def forest(x, y):
     return RandomForestClassifier(10, random_state=0).fit(x, y)
-
-
-def row_of(sweep):
-    (row,) = sweep.results().to_dict("records")
-    return row | {"flags": set(row["flags"].split()) if pd.notna(row["flags"]) else set()}
 
 
 def test_the_loss_attack_is_scikit_learns_auc_and_references_beat_it(audit):
@@ -115,8 +111,12 @@ def test_a_ridge_whose_alpha_is_an_array_has_the_same_fil():
 def test_too_few_rows_are_not_reported_as_no_leak(audit, tmp_path):
     def answer(size):
         rows, labels = make_classification(2 * size, 8, random_state=0)
-        unseen = [(rows[side], labels[side] * 2) for side in (slice(size), slice(size, None))]
-        return audit(forest(*TRAIN), *unseen).report(tmp_path / "report.html").read_text()
+        sides = [(rows[side], labels[side]) for side in (slice(size), slice(size, None))]
+        return (
+            audit(LogisticRegression(C=0.01).fit(*sides[0]), *sides, references=6)
+            .report(tmp_path / "r.html")
+            .read_text()
+        )
 
     few, many = answer(12), answer(1000)
     assert "The model may leak, but there are too few rows to be sure" in few
@@ -199,18 +199,10 @@ def test_the_score_of_a_rare_class_that_sorts_first_is_not_taken_for_the_others(
         audit(lambda rows: model.predict_proba(rows)[:, 1], (x[:1500], names[:1500]), (x[1500:], names[1500:]))
 
 
-def test_the_gate_is_not_passed_by_useless_references_or_by_testing_on_the_training_rows(audit):
+def test_the_gate_is_not_passed_by_useless_references(audit):
     model = forest(*TRAIN)
-    sound, copied, same = (
-        audit(model, TRAIN, test, **options)
-        for test, options in (
-            (TEST, {"references": 6}),
-            (TEST, {"references": 6, "fit": lambda x, y: model}),
-            (TRAIN, {}),
-        )
-    )
+    sound, copied = (audit(model, TRAIN, TEST, references=6, fit=fit) for fit in (None, lambda x, y: model))
     assert "copied_references" in gate(copied, against=sound, margin=0.5)["why"][0]
-    assert "copies of members" in gate(same, {"leakage_auc": 0.9})["why"][0]
 
 
 def test_a_regressor_is_attacked_by_its_errors(audit):
@@ -256,10 +248,9 @@ def test_fil_is_left_out_with_a_reason_where_it_is_not_defined():
     assert flags == ["no_fil_not_minimiser", "no_fil_for_model", "no_fil_predictions_only", "fitted_on_members"]
 
 
-def test_shifted_rows_copied_rows_and_unlike_references_are_flagged(audit):
+def test_shifted_rows_and_unlike_references_are_flagged(audit):
     model = forest(*TRAIN)
     assert "test_rows_differ" in row_of(audit(model, TRAIN, (X[300:] + 2 * np.eye(8)[2], Y[300:])))["flags"]
-    assert row_of(audit(model, TRAIN, (X[290:], Y[290:])))["flags"] == {"rows_in_both", "no_fil_for_model"}
     assert "members_score_lower" in row_of(audit(model, TEST, TRAIN))["flags"]
     row = row_of(
         audit(model, TRAIN, TEST, references=6, fit=lambda x, y: DecisionTreeClassifier(max_depth=1).fit(x, y))
@@ -291,7 +282,7 @@ def test_people_and_subgroups_come_from_columns_that_the_model_never_saw(audit):
     people = examples.groupby("person").agg({"member": "first", "mia_malt_median_score": "mean"})
     assert examples["person"].equals(examples["patient"])
     assert row["person_leakage_auc"] == pytest.approx(roc_auc_score(*people.T.to_numpy(float)), abs=1e-3)
-    assert row["flags"] == {"no_fil_for_model"}
+    assert row["flags"] == {"no_fil_for_model", UNTRIED}
 
     subgroups = sweep.subgroups().set_index("group")
     assert subgroups["by"].value_counts().to_dict() == {"a": 4, "label": 2, "site": 2}
@@ -299,8 +290,6 @@ def test_people_and_subgroups_come_from_columns_that_the_model_never_saw(audit):
         assert subgroups["leakage_auc"][name] == pytest.approx(roc_auc_score(rows["member"], -rows["loss"]))
         assert subgroups["members"][name] == rows["member"].sum()
     assert (subgroups["leakage_auc_floor"] < subgroups["leakage_auc_low"]).all()
-    by_row = (x[::2], table["y"][::2]), (x[1::2], table["y"][1::2])
-    assert "people_in_both" in row_of(audit(model, *by_row, by="site", group="patient"))["flags"]
 
 
 LINEAR = LogisticRegression().fit(*TRAIN)
@@ -332,9 +321,9 @@ LINEAR = LogisticRegression().fit(*TRAIN)
         ({"model": "model.pkl"}, "loads no model files"),
         ({"by": "sex"}, "by: X has no column 'sex'"),
         ({"group": (Y[:300], Y[:3])}, "group has 3 values for test, which has 200 rows"),
-        ({"references": 2}, "references must be at least 5, not 2"),
+        ({"references": 1}, "a whole number from 2 to 1,024, not 1"),
         ({"references": -1}, "whole number"),
-        ({"fit": forest}, "say how many"),
+        ({"fit": forest}, "references can't be 0"),
         ({"name": "../up"}, "name must be up to 60 letters"),
     ],
 )

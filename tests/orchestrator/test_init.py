@@ -55,6 +55,14 @@ def test_arrays_and_a_table_with_no_header_get_specs_whose_sizes_fit(tmp_path):
         draft({"path": tmp_path / "b.txt", "label": "y"}, tmp_path)
 
 
+@pytest.mark.parametrize(("name", "form"), [("patient", "{}"), ("who", "P{}")])
+def test_an_id_that_repeats_becomes_the_group(tmp_path, name, form):
+    table = visits()
+    table[name] = [form.format(each[1:]) for each in table.pop("patient")]
+    table.to_csv(tmp_path / "visits.csv", index=False)
+    assert planned(tmp_path, path=tmp_path / "visits.csv", label="y").cells[0].variant.data.settings.group == name
+
+
 def test_a_folder_of_splits_with_images_of_two_sizes_gets_a_spec(tmp_path):
     rng = np.random.default_rng(0)
     for index in range(32):

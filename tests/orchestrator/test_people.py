@@ -72,6 +72,15 @@ def test_splitting_by_row_flatters_a_model_and_splitting_by_person_does_not(tmp_
         assert subgroups["members"][name] == pytest.approx(rows["member"].sum() / 6)
 
 
+def test_copies_and_visits_that_no_group_names_fail_the_gate(tmp_path):
+    table = visits(400)
+    strangers = table.drop_duplicates("patient")
+    for rows, flag in ((table, "near_copies"), (pd.concat([strangers] * 2), "rows_in_both"), (strangers, None)):
+        sweep = run_in_process(spec_of(rows, len(rows) // 3, drop=["patient", "site"]), tmp_path)
+        (check,) = sweep.check(max={"membership_auc": 1}).to_dict("records")
+        assert flag in check["why"] if flag else check["passed"]
+
+
 def test_references_split_by_person_too(tmp_path):
     """Else a person would be partly in every reference, and LiRA would have nothing to compare."""
     spec = spec_of(visits(), 250, drop="site", group="patient") | {"audit": {"references": 8}, "repeats": 4}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from leakgrid_workers.existing.saved import Layout, read_saved
 
 TABLE = visits().assign(site=lambda table: table["site"].replace("north", "=<b>north"))
 IS_TRAIN, X = TABLE["patient"].str[1:].astype(int) % 2 == 0, TABLE[list("abcd")]
-MODEL = RandomForestClassifier(10, random_state=0).fit(X[IS_TRAIN], TABLE["y"][IS_TRAIN])
+MODEL = RandomForestClassifier(11, random_state=0).fit(X[IS_TRAIN], TABLE["y"][IS_TRAIN])
 SAVED = TABLE[["y", "site", "patient"]].assign(
     used=IS_TRAIN, **dict(zip(["p_ill", "p_well"], MODEL.predict_proba(X).T, strict=True))
 )
@@ -47,12 +48,14 @@ def test_the_command_gives_the_numbers_of_the_call_and_then_gates_lists_and_dele
     assert run.data.metrics["leakage_auc_high"] == row["leakage_auc_high"]
     assert parent.data.tags["mlflow.note.content"].startswith("The model leaks")
 
-    between = f"leakage_auc={(row['leakage_auc'] + row['leakage_auc_high']) / 2}"
-    assert "FAIL  leakage_auc must be at most" in project.call("check", "scores", "--max", between, status=3).stdout
-    passed = project.call(
-        "check", "scores", "--max=leakage_auc=0.99", "--min=test_accuracy=30%", "--against=scores", "--format=json"
-    )
-    assert [each["passed"] for each in json.loads(passed.stdout)] == [True] * 3
+    between = f"membership_auc={(row['membership_auc'] + row['membership_auc_high']) / 2}"
+    failed = " ".join(project.call("check", "scores", "--max", between, status=3).stdout.split())
+    assert "FAIL membership_auc must be at most" in failed
+    assert re.search(rf"Judged scores {saved.id[:8]} of 20\d\d-.*, from predictions in scores.csv", failed)
+    passed = project.call("check", "scores", "--max=membership_auc=0.99", "--min=test_accuracy=30%", "--format=json")
+    in_python = saved.check(max={"membership_auc": 0.99}, min={"test_accuracy": 0.3})
+    assert json.loads(passed.stdout) == json.loads(in_python.to_json(orient="records", double_precision=15))
+    assert in_python["metric"].tolist() == ["membership_auc", "person_leakage_auc", "test_accuracy"]
 
     listed = pd.read_csv(io.StringIO(project.call("list", "--format=csv").stdout))
     assert listed[["name", "kind", "state"]].values.tolist() == [["scores", "audit", "finished"]]
@@ -94,6 +97,31 @@ def test_logits_and_numbers_are_read_as_such(tmp_path):
     np.testing.assert_allclose(found.signals().members["margin"][0], (signs * table["z"])[IS_TRAIN])
     found = read(tmp_path, table.assign(y=TABLE["b"]), ["z"], "values")
     np.testing.assert_allclose(found.signals().members["residual"][0], (table["z"] - TABLE["b"])[IS_TRAIN])
+
+
+def test_a_file_has_one_decimal_mark(tmp_path):
+    y = 5000 + np.arange(len(SAVED))
+    table = SAVED.assign(y=[f"{each:,}".replace(",", ".") for each in y], z=[f"{each + 120},5" for each in y])
+    assert set(read(tmp_path, table, ["z"], "values", sep=";").signals().members["residual"][0]) == {120.5}
+    with pytest.raises(leakgrid.InputError, match="'y' has decimal points and column 'z' has decimal commas"):
+        read(tmp_path, table.assign(y=y + 0.25), ["z"], "values", sep=";")
+
+
+def test_rounded_probabilities_are_flagged_and_labels_are_refused(tmp_path):
+    assert [set(read(tmp_path, table).cautions) for table in (SAVED, SAVED.round(2))] == [set(), {"coarse_outputs"}]
+    with pytest.raises(leakgrid.InputError, match="look like classes"):
+        read(tmp_path, SAVED.round(0), ["p_well"])
+
+
+def test_two_versions_of_a_file_are_two_audits_and_none_is_compared_with_itself(project):
+    for name in ("scores.v1", "scores.v2"):
+        SAVED.to_csv(project.folder / f"{name}.csv", index=False)
+        project.call("audit", f"{name}.csv", "--member=used", "--label=y", "--probabilities=p_well", ray=False)
+    limit = "--max=membership_auc=1"
+    assert "pass  rise in membership_auc" in project.call("check", "scores.v2", limit, "--against=scores.v1").stdout
+    assert "more than itself" in " ".join(
+        project.call("check", "scores.v2", "--against=scores.v2", status=2).stderr.split()
+    )
 
 
 def with_one(column, value):

@@ -29,6 +29,7 @@ from leakgrid.store.deletion import delete_sweep
 from leakgrid.store.home import Home
 from leakgrid.store.locks import holding
 from leakgrid.store.records import RECORD_VERSION
+from leakgrid_workers.audit.flags import UNTRIED
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.families.black_box import reference
 
@@ -123,6 +124,11 @@ def test_every_stored_value_is_the_same_after_migration(project, name):
     assert rows_in(home.path / "ledger.db.format-1") == before
 
 
+def without_the_new_flag(table):
+    """A new audit also stores that stronger attacks were not tried, which those releases only said."""
+    return table.replace({"flags": {f" {UNTRIED}": ""}}, regex=True)
+
+
 def test_the_second_release_retrains_nothing_and_measures_the_same_again(project, audit, monkeypatch):
     extract("457d69a", project)
     home = Home(project.folder / "home")
@@ -130,10 +136,17 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
     runpy.run_path(project.folder / "audits.py")["run"](audit, project.folder)
     specs = [project.folder / f"{name}.yaml" for name in ("spec", "private", "trees", "auto")]
     again = [run_in_process(spec, home.path, lambda *_: pytest.fail("a job ran")) for spec in specs]
-    for sweep in (*again, find_sweep("tree", home)):
+    for sweep in again:
         for verb in ("results", "subgroups"):
             if (file := project.folder / "expected" / f"{sweep.name}.{verb}.csv").exists():
-                pd.testing.assert_frame_equal(as_stored(getattr(sweep, verb)()), pd.read_csv(file), rtol=1e-9)
+                found = as_stored(without_the_new_flag(getattr(sweep, verb)()))
+                pd.testing.assert_frame_equal(found, pd.read_csv(file), rtol=1e-9)
+    # An audit now chooses its attack in another way, so only each attack's own figures must stay.
+    tree = as_stored(find_sweep("tree", home).results()).filter(
+        regex="^(mia|membership|reference|train|test)_.*(auc|loss|accuracy)"
+    )
+    stored = pd.read_csv(project.folder / "expected" / "tree.results.csv")
+    pd.testing.assert_frame_equal(tree, stored[tree.columns], rtol=1e-9)
     assert {cell.audit.version for cell in again[0]._stored().cells} == {RECORD_VERSION}
 
     plan, search = make_plan(project.folder / "search.yaml", home), find_sweep("search", home)._stored()
@@ -270,4 +283,4 @@ def test_a_sweep_of_the_first_release_has_the_verdicts_that_a_new_audit_gives(pr
     pd.testing.assert_frame_equal(again.verdicts(), verdicts)
     assert len(subgroups)
     pd.testing.assert_frame_equal(again.subgroups(), subgroups)
-    pd.testing.assert_frame_equal(again.results()[results.columns], results, rtol=1e-12)
+    pd.testing.assert_frame_equal(without_the_new_flag(again.results())[results.columns], results, rtol=1e-12)

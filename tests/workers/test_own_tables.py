@@ -125,7 +125,6 @@ def column(*cells, sep=","):
         ("a;b;y\n1,234;0,5;0\n2,345;1,25;1\n", {}, [1.234, 2.345]),
         ('a,b,y\n1.234,"1,2",0\n2.345,3,1\n', {"categories": "b"}, [1.234, 2.345]),
         (column("-999.0", "3", "-9.99e+02"), {"missing_values": -999}, [np.nan, 3, np.nan]),
-        (column("1", "2.0", "1.0", "2"), {"categories": "a"}, [0, 1, 0, 1]),
         (",a,y\n0,5,0\n1,6,1\n0,7,0\n", {}, [5, 6, 7]),
         ('a,note,y\n5,"Seen, stable, home.\nWell, calm, fine",0\n6,,1\n', {"drop": "note"}, [5, 6]),
         (column("-999", "3", "oops"), {"missing_values": [-999, "OOPS"]}, [np.nan, 3, np.nan]),
@@ -189,6 +188,15 @@ def test_settings_and_context_settle_what_a_value_is(read, content, settings, ex
 def test_what_is_ambiguous_or_wrong_is_named(read, content, settings, message):
     with pytest.raises(InputError, match=message):
         read(content, **settings)
+
+
+def test_declared_codes_are_text(read):
+    assert read(column("250", "250.0", "250.00", "V45"), categories="a").levels["a"] == [
+        "250",
+        "250.0",
+        "250.00",
+        "V45",
+    ]
 
 
 def test_a_table_past_the_limit_is_refused_before_it_is_parsed(read, monkeypatch):

@@ -5,13 +5,16 @@ Neither torch nor scikit-learn is imported for a model that doesn't use it.
 
 import copy
 import random
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
@@ -21,6 +24,9 @@ _TORCH_BATCH = 256
 _ROUNDING_PER_CLASS, _MOST_ROUNDING = 0.005, 0.05
 """Probabilities may have been saved to two decimals."""
 _ABSENT_BY = 30.0
+_ROWS_ASKED_TWICE, _MOST_DRAWS = 256, 200
+_NOISE_LEFT = 1e-3
+"""Random outputs are averaged until their variance is this share of that between rows."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class Outputs:
     kind: Literal["probabilities", "logits", "values"]
     values: Array
     """A row for each example, and a column for each class. Values have one column."""
+    answers: Array | None = None
+    """The position of the class that the model's own `predict` gives, which a tuned threshold can move."""
 
     @classmethod
     def checked(cls, kind: Any, values: Array, place: Callable[[int], str] = "row {}".format) -> Self:
@@ -45,9 +53,21 @@ class Outputs:
 
     def predictions(self, y: Array) -> Arrays:
         """`y` has the position of each row's class, or its number."""
+        own = {} if self.answers is None else {"correct": (self.answers == y).astype(np.float32)}
         if self.kind == "probabilities":
-            return from_probabilities(self.values, y)
-        return predictions(self.values, y) | {"logits": self.values.astype(np.float32)}
+            return from_probabilities(self.values, y) | own
+        return predictions(self.values, y) | {"logits": self.values.astype(np.float32)} | own
+
+    def stored(self) -> Arrays:
+        """Answers are kept only if the values don't imply them."""
+        if self.answers is None or (self.values[np.arange(len(self.values)), self.answers] == self.values.max(1)).all():
+            return {self.kind: self.values}
+        return {self.kind: self.values, "answers": self.answers}
+
+    @classmethod
+    def of_stored(cls, stored: Arrays) -> Self:
+        kind: Any = next(name for name in ("probabilities", "logits", "values") if name in stored)
+        return cls(kind, stored[kind], stored.get("answers"))
 
 
 def _check_probabilities(values: Array, place: Callable[[int], str]) -> None:
@@ -86,25 +106,38 @@ def predict(model: Any, x: Any, classes: Array | None) -> Outputs:
     if classes is None:
         return found
     if (own := getattr(model, "classes_", None)) is not None and own.tolist() != classes.tolist():
-        # A rare class can be missing from the rows that a model was fitted to. Its rows get the worst margins.
         columns = values.reshape(len(values), -1)[:, :1] if len(own) == 1 else found.values
-        absent = 0.0 if kind == "probabilities" else columns.min() - np.ptp(columns) - _ABSENT_BY
-        widened = np.full((len(values), len(classes)), absent)
-        widened[:, [classes.tolist().index(each) for each in own.tolist()]] = columns[:, : len(own)]
-        return Outputs(found.kind, widened)
+        found = widened(
+            Outputs(found.kind, columns), [classes.tolist().index(each) for each in own.tolist()], len(classes)
+        )
     if found.values.shape[1] != len(classes):
         raise InputError(f"The model gives {found.values.shape[1]} {kind} a row, and there are {len(classes)} classes.")
-    return found
+    return replace(found, answers=answers_of(model, x, classes.tolist()))
+
+
+def widened(outputs: Outputs, positions: list[int], count: int) -> Outputs:
+    """A rare class can be missing from the rows that a model was fitted to. Its rows get the worst margins."""
+    columns, answers = outputs.values, outputs.answers
+    absent = 0.0 if outputs.kind == "probabilities" else columns.min() - np.ptp(columns) - _ABSENT_BY
+    values = np.full((len(columns), count), absent)
+    values[:, positions] = columns[:, : len(positions)]
+    return Outputs(outputs.kind, values, None if answers is None else np.array(positions)[answers])
+
+
+def answers_of(model: Any, x: Any, classes: list[Any]) -> Array | None:
+    """Return the position of the class that an estimator predicts for each row. Other models have only outputs."""
+    if not (hasattr(model, "classes_") and hasattr(model, "predict")):
+        return None
+    positions = pd.Index(classes).get_indexer(pd.Index(as_numpy(model.predict(x)).ravel()))
+    return positions if len(positions) == count_rows(x) and (positions >= 0).all() else None
 
 
 def raw_outputs(model: Any, x: Any, is_regression: bool) -> tuple[str, Array]:
-    """Return what kind of outputs the model has, and those for these rows, unchecked."""
-    if is_module(model):
-        values = np.concatenate([as_numpy(logits_in(each)) for each in run_module(evaluable(model), x)])
-        kind = "probabilities" if _look_like_probabilities(values) else "logits"
-    else:
-        kind, method = _method_of(model, is_regression)
-        values = as_numpy(method(x))
+    """Return what kind of outputs the model has, and those for these rows, unchecked. Random ones are averaged."""
+    kind, method = (
+        ("logits", partial(_of_module, evaluable(model))) if is_module(model) else _method_of(model, is_regression)
+    )
+    values = as_numpy(method(x))
     if values.dtype.kind not in "fiub" or values.ndim not in (1, 2) or len(values) != count_rows(x):
         raise InputError(
             f"For {count_rows(x):,} rows the model gave {values.dtype} in the shape {values.shape}. "
@@ -112,9 +145,26 @@ def raw_outputs(model: Any, x: Any, is_regression: bool) -> tuple[str, Array]:
         )
     if kind == "logits" and values.ndim == 2 and _scores_pairs(model):
         raise InputError('The model gives a score for each pair of classes. Set decision_function_shape="ovr".')
-    if kind == "probabilities" and values.dtype.kind != "f" and values.ndim == 1 and not is_regression:
-        raise InputError("The model gave whole numbers, which look like classes. It must give their probabilities.")
-    return "values" if is_regression else kind, values.astype(np.float64)
+    draws = _draws_needed(method, x, values)
+    if is_module(model) and _look_like_probabilities(values):
+        kind = "probabilities"
+    total = sum((as_numpy(method(x)) for _ in range(draws - 1)), start=values.astype(np.float64))
+    return "values" if is_regression else kind, total / draws
+
+
+def _of_module(module: Any, x: Any) -> Array:
+    return np.concatenate([as_numpy(logits_in(each)) for each in run_module(module, x)])
+
+
+def _draws_needed(method: Callable[[Any], Any], x: Any, values: Array) -> int:
+    """An attacker can ask many times, so one draw of a model whose dropout stays on would understate its leak."""
+    few = x if len(values) <= _ROWS_ASKED_TWICE else getattr(x, "iloc", x)[:_ROWS_ASKED_TWICE]
+    try:
+        first, second = (as_numpy(method(few)).astype(np.float64) for _ in range(2))
+    except Exception:  # a function may answer only for all of its rows
+        first, second = values.astype(np.float64), as_numpy(method(x))
+    noise, spread = np.square(first - second).mean() / 2, values.var(axis=0, dtype=np.float64).mean()
+    return int(np.clip(np.ceil(noise / spread / _NOISE_LEFT), 1, _MOST_DRAWS)) if noise > 0 and spread > 0 else 1
 
 
 def _method_of(model: Any, is_regression: bool) -> tuple[str, Callable[[Any], Any]]:
@@ -216,6 +266,10 @@ def fitted(recipe: Any, x: Any, y: Any, seed: int) -> Any:
     from sklearn import clone
 
     model = clone(recipe)
-    model.set_params(**{name: seed for name in model.get_params() if name.rpartition("__")[2] == "random_state"})
+    # Boosters also call it seed, random_seed or bagging_seed. One that is left as it is would make every model alike.
+    given = [name for name, value in model.get_params().items() if re.search("(^|_)seed$", name) and value is not None]
+    model.set_params(
+        **dict.fromkeys([*given, *(name for name in model.get_params() if name.endswith("random_state"))], seed)
+    )
     model.fit(x, y)
     return model

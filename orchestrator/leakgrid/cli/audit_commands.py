@@ -1,6 +1,7 @@
 """The commands that audit saved predictions, hold results to limits, and keep the home tidy."""
 
 import math
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -73,26 +74,32 @@ def audit(
     from leakgrid.runs.audits import checked_name, default_name, run_audit
     from leakgrid.runs.progress import Display
     from leakgrid.spec.sections import explain
+    from leakgrid.store.attempts import Attempt
     from leakgrid.terminal.audits import print_audit
     from leakgrid_workers.data.own.config import FileData
     from leakgrid_workers.existing.saved import Layout, read_saved
 
-    given: dict[Any, list[str]] = {
-        "probabilities": _split(probabilities),
-        "logits": _split(logits),
-        "values": [predictions] if predictions else [],
-    }
-    if len(kinds := [kind for kind in given if given[kind]]) != 1:
-        raise InputError("Name the model's outputs with exactly one of --probabilities, --logits and --predictions.")
-    written = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "header": header, "sheet": sheet}
-    try:
-        settings = FileData.model_validate({"path": table, "label": label, "footer": footer, **written})
-    except ValidationError as invalid:
-        raise InputError(f"--{invalid.errors()[0]['loc'][0]} {explain(invalid.errors()[0], [])}") from None
-    name, place = checked_name(name) if name else default_name(table.name.partition(".")[0]), Home.locate(home)
-    layout = Layout(member, label, kinds[0], given[kinds[0]], _split(classes), _split(by), group, id_column)
-    scored, notes = read_saved(settings, layout)
-    print_audit(run_audit(name, scored, References(), place, Display(), notes), place)
+    stem = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", table.name)).stem
+    name, place = checked_name(name) if name else default_name(stem), Home.locate(home)
+    with Attempt(place, name, f"predictions in {table.name}") as attempt:
+        given: dict[Any, list[str]] = {
+            "probabilities": _split(probabilities),
+            "logits": _split(logits),
+            "values": [predictions] if predictions else [],
+        }
+        if len(kinds := [kind for kind in given if given[kind]]) != 1:
+            raise InputError(
+                "Name the model's outputs with exactly one of --probabilities, --logits and --predictions."
+            )
+        written = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "header": header, "sheet": sheet}
+        try:
+            settings = FileData.model_validate({"path": table, "label": label, "footer": footer, **written})
+        except ValidationError as invalid:
+            raise InputError(f"--{invalid.errors()[0]['loc'][0]} {explain(invalid.errors()[0], [])}") from None
+        layout = Layout(member, label, kinds[0], given[kinds[0]], _split(classes), _split(by), group, id_column)
+        scored, notes = read_saved(settings, layout)
+        sweep = run_audit(attempt, scored, References(), Display(), notes)
+    print_audit(sweep, place)
 
 
 @app.command()
@@ -137,25 +144,22 @@ def check(
     home: HomeOption = None,
 ) -> None:
     """Hold results to limits, by the worse end of each interval. Exits with 3 on a breach or a missing metric."""
-    from leakgrid.findings.gate import checks
-    from leakgrid.findings.judge import judge
+    from leakgrid.reports import checks
     from leakgrid.terminal.audits import print_checks
     from leakgrid.terminal.tables import print_paragraphs, show
     from leakgrid.terminal.verdicts import read_axes
-    from leakgrid.words.gate import cautions, check_table
 
     limits = _limits("--max", most, min), _limits("--min", least, max)
     if against == "":
         raise InputError("--against is empty. Give it the name of a sweep or an audit.")
-    if not (most or least or against):
-        raise InputError("There is nothing to check. Give --max, --min or --against, as in --max leakage_auc=0.6.")
-    found = judge(named_sweep(name, home, address, token_file)._stored())
-    other = judge(named_sweep(against, home, address, token_file)._stored()) if against else None
-    made = checks(found, *limits, other, margin, read_axes("--where", where or []))
-    show(check_table(made, found.axes), output_format, lambda table: print_checks(table, found))
-    print_paragraphs([f"Caution: {text}" for text in cautions(made)], sys.stderr)
+    attempts = named_sweep(name, home, address, token_file)._attempts()
+    other = named_sweep(against, home, address, token_file)._stored() if against else None
+    checked = checks.check(attempts, *limits, other, margin, read_axes("--where", where or []))
+    show(checked.table, output_format, lambda _: print_checks(checked))
+    print_paragraphs(checked.judged * (output_format != "table"), sys.stderr)
+    print_paragraphs([f"Caution: {text}" for text in checked.cautions], sys.stderr)
     suggest(home, address, output_format, "report", name)
-    raise typer.Exit(0 if all(each.passed for each in made) else BREACH)
+    raise typer.Exit(0 if checked.table["passed"].all() else BREACH)
 
 
 def _limits(flag: str, options: list[str] | None, stricter: Any) -> dict[str, float]:

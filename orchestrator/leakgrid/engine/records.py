@@ -20,10 +20,13 @@ from leakgrid_workers.base.arrays import Arrays, pack, unpack
 from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.data.rows import Pool, Source
+from leakgrid_workers.existing import overlap
 from leakgrid_workers.existing.references import GivenRows
 from leakgrid_workers.signals import HISTORY, Signals
 
 _IMAGES_PER_END = 8
+_COPIES_FROM = 0.02
+"""Fewer copies among the non-members lower an AUC by under 0.01."""
 _Audited = tuple[Audit, list[Unit], dict[str, Any]]
 """The audit, the jobs whose environments it names, and the record's other fields."""
 
@@ -73,6 +76,7 @@ def _of_repeats(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]
     flags = [*found.flags, *cell.family.flags(cell.recipe), cell.family.fil_obstacle(cell.recipe, cell.scoring)]
     flags += ["fitted_on_members"] if data.fitted_on == "members" else []
+    flags += _overlaps(models, source) if isinstance(data, OwnData) and isinstance(source, Pool) else []
     images = _extreme_images(cell, models, source) if "fil_mean" in found.metrics and data.shows_images else {}
     more = {
         "curves": _mean_curves(curves[: len(targets)], [unit.job.count for unit in targets]),
@@ -94,6 +98,17 @@ def _of_one_model(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
     particulars = {flag: text for flag, text in cell.cautions.items() if text}
     more = {"particulars": particulars, "data": source.description, "signals": [cell.signals_key]}
     return replace(found, flags=[*found.flags, *cell.cautions]), cell.units(), more | {"names": cell.names_key}
+
+
+def _overlaps(models: Signals, source: Pool) -> list[str]:
+    """Flag copies and near-copies between the first repeat's members and its non-members."""
+    ids, y = (np.r_[models.members[name][0], models.others[name][0]] for name in ("example_id", "label"))
+    order, member = np.argsort(source.ids), np.arange(len(ids)) < models.members["loss"].shape[1]
+    table = source.stored[order[np.searchsorted(source.ids, ids, sorter=order)]].reshape(len(ids), -1)
+    has_copies = overlap.copies(table, y, member)[~member].mean() >= _COPIES_FROM
+    return (
+        ["rows_in_both"] if has_copies else [] if "person" in models.members else [*overlap.near_copies(table, member)]
+    )
 
 
 def _by_example(reference: Signals) -> Arrays:

@@ -1,25 +1,27 @@
 """The gate for CI: each cell's metrics against limits, judged by the worse end of their intervals."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Literal
 
 from leakgrid.findings.values import Findings
 from leakgrid.plans.baselines import cells_where
-from leakgrid.results.cells import Row, flags_of
+from leakgrid.results.cells import Row, flags_of, understating
 from leakgrid.spec.document import nearest
 from leakgrid_workers.audit.attacks import ATTACKS
-from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
-from leakgrid_workers.audit.metrics import DEFAULT_METRIC, all_metrics
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
+from leakgrid_workers.audit.intervals import LEVEL
+from leakgrid_workers.audit.metrics import CANARY_METRICS, DEFAULT_METRIC, LEAKAGE_KINDS, all_metrics
+from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.settings.existing import GIVEN
 
 Cause = Enum(
     "Cause",
-    "FAILED PENDING NOT_MEASURED FLAGGED NO_INTERVAL MIRRORED NO_MATCH FEWER_ATTACKS FEWER_REFERENCES UNDERSTATED "
-    "OVERSTATED",
+    "FAILED PENDING NOT_MEASURED FLAGGED NO_INTERVAL MIRRORED NO_MATCH FEWER_ATTACKS FEWER_REFERENCES "
+    "OVERSTATED TOO_WEAK IN_A_SUBGROUP NO_RESULT",
 )
 _FACTS_OF_ONE_MODEL = ("fil_mean", "fil_max")
 
@@ -49,27 +51,52 @@ class Check:
 
 
 def checks(
-    findings: Findings,
+    findings: Findings | None,
     most: Mapping[str, float] = {},
     least: Mapping[str, float] = {},
     against: Findings | None = None,
     margin: float = 0.0,
     where: Mapping[str, Any] = {},
 ) -> list[Check]:
-    """Return a check for each cell and rule. No cell may leak over `margin` more than its match in `against`."""
+    """Return a check for each cell and rule. No cell may leak over `margin` more than its match in `against`.
+
+    A limit on an attack also holds for people, and for subgroups. An attempt without `findings` fails every rule.
+    """
     for metric, limit in (*most.items(), *least.items()):
         if metric not in all_metrics():
             hint = nearest(metric, all_metrics())
             raise InputError(f"There is no metric {metric!r}.{hint} docs/reading-results.md lists them.")
         if all_metrics()[metric].is_share and not 0 <= limit <= 1:
             raise InputError(f"{metric} runs from 0 to 1, so its limit can't be {limit:g}. For a percentage, add %.")
+    # Whoever sets a limit on the loss attack alone has accepted it as the measure.
+    compared = "membership_auc" if "membership_auc" in most and DEFAULT_METRIC not in most else DEFAULT_METRIC
+    rules = [Check({}, metric, "most", limit) for metric, limit in most.items()]
+    rules += [Check({}, metric, "least", limit) for metric, limit in least.items()]
+    rules += [Check({}, compared, "rise", margin)] if against else []
+    if not findings:
+        return [replace(rule, why=Why(Cause.NO_RESULT)) for rule in rules]
     found, axes = [], [{axis: row[axis] for axis in findings.axes} for row in findings.cells]
     for position in cells_where(axes, where):
-        row = findings.cells[position]
-        found += [_within(Check(row, metric, "most", limit, row.get(metric))) for metric, limit in most.items()]
-        found += [_within(Check(row, metric, "least", limit, row.get(metric))) for metric, limit in least.items()]
-        found += [_no_leakier(Check(row, DEFAULT_METRIC, "rise", margin), axes[position], against)] if against else []
+        for check in (replace(rule, cell=findings.cells[position]) for rule in rules):
+            if against and check.rule == "rise":
+                found.append(_no_leakier(check, axes[position], against))
+            else:
+                found += [_within(check, check.metric), *_for_the_worst_off(check, findings.subgroups[position])]
     return found
+
+
+def _for_the_worst_off(check: Check, subgroups: list[Subgroup]) -> Iterator[Check]:
+    """Hold people to a limit on an attack's AUC or rate, and fail it if a subgroup is surely over it."""
+    kind = next((kind for kind in LEAKAGE_KINDS if check.metric.endswith(f"_{kind}")), None)
+    if check.rule != "most" or not kind or check.metric in CANARY_METRICS:
+        return
+    metric = f"leakage_{kind}"
+    if "person_leakage_auc" in check.cell and not check.metric.startswith("person_"):
+        yield _within(replace(check, metric=f"person_{metric}"), check.metric)
+    floors = [(each.floor(LEVEL / len(subgroups), kind) or 0, each) for each in subgroups]
+    if floors and (worst := max(floors, key=lambda each: each[0]))[0] > check.limit:
+        why = Why(Cause.IN_A_SUBGROUP, {"by": worst[1].by, "group": worst[1].group, "floor": worst[0]})
+        yield replace(check, metric=metric, value=worst[1].metrics[metric], why=why)
 
 
 def unlimited(found: list[Check]) -> dict[str, float]:
@@ -84,9 +111,11 @@ def unlimited(found: list[Check]) -> dict[str, float]:
     return highest
 
 
-def _within(check: Check) -> Check:
+def _within(check: Check, asked: str) -> Check:
+    """`asked` is the metric that the user named, which says what strength of attack they accept."""
+    check = replace(check, value=check.cell.get(check.metric))
     row, metric = check.cell, check.metric
-    if why := _unjudged(row, metric):
+    if why := _unjudged(row, metric) or (_too_low(row, asked) if check.rule == "most" else None):
         return replace(check, why=why)
     low, high = (row[metric + end if metric + end in row else metric] for end in ("_low", "_high"))
     if check.rule == "most" and all_metrics()[metric].chance == 0.5 and 1 - low > high:
@@ -107,6 +136,15 @@ def _unjudged(row: Row, metric: str) -> Why | None:
     return None if needs_none or f"{metric}_low" in row else Why(Cause.NO_INTERVAL)
 
 
+def _too_low(row: Row, metric: str) -> Why | None:
+    """Say why an attack's metric could be under a limit while the model's leakage is over it, if it could."""
+    flags = understating(row, metric) if all_metrics()[metric].is_of_membership else []
+    if others := [flag for flag in flags if flag != UNTRIED]:
+        return Why(Cause.FLAGGED, {"flag": others[0]})
+    # A limit on one attack by its name is judged by that attack.
+    return Why(Cause.TOO_WEAK) if flags and not metric.startswith("mia_") else None
+
+
 def _no_leakier(check: Check, axes: Row, against: Findings) -> Check:
     row, metric, others = check.cell, check.metric, against.cells
     matching = (
@@ -116,7 +154,12 @@ def _no_leakier(check: Check, axes: Row, against: Findings) -> Check:
         return replace(check, why=Why(Cause.NO_MATCH))
     (other,) = matching
     theirs = _unjudged(other, metric)
-    if why := _unjudged(row, metric) or (theirs and replace(theirs, is_of_the_other=True)) or _easier_test(row, other):
+    if (
+        why := _unjudged(row, metric)
+        or (theirs and replace(theirs, is_of_the_other=True))
+        or _too_low(row, metric)
+        or _easier_test(row, other, metric)
+    ):
         return replace(check, why=why)
     if all(row[name] == other[name] for name in (f"{metric}_low", f"{metric}_high", "train_loss")):
         return replace(check, value=0.0, worse_end=0.0)
@@ -126,18 +169,18 @@ def _no_leakier(check: Check, axes: Row, against: Findings) -> Check:
     return replace(check, value=rise, worse_end=rise + math.hypot(own, other[metric] - other[f"{metric}_low"]))
 
 
-def _easier_test(row: Row, other: Row) -> Why | None:
+def _easier_test(row: Row, other: Row, metric: str) -> Why | None:
     """Say why `row` could read lower than `other` without leaking less, if it could."""
+    uses_references = all_metrics()[metric].uses_references
     for name, attack in ATTACKS.items():
-        if attack.references and f"mia_{name}_auc" in other.keys() - row.keys():
+        if uses_references and attack.references and f"mia_{name}_auc" in other.keys() - row.keys():
             return Why(Cause.FEWER_ATTACKS, {"attack": name})
-    if (own := row.get("references", 0)) < (theirs := other.get("references", 0)):
+    if uses_references and (own := row.get("references", 0)) < (theirs := other.get("references", 0)):
         return Why(Cause.FEWER_REFERENCES, {"own": own, "theirs": theirs})
-    for flag in with_effect(flags_of(row), Effect.UNDERSTATES):
-        if flag not in flags_of(other):
-            return Why(Cause.UNDERSTATED, {"flag": flag})
-    for flag in with_effect(flags_of(other), Effect.OVERSTATES):
+    for flag in with_effect(flags_of(other), Effect.OVERSTATES, Effect.DISTORTS):
         # What inflates the references' attacks does so more at a larger n.
-        if flag not in flags_of(row) or (FLAGS[flag].only_with_references and row["n"] < other["n"]):
+        if (uses_references or not FLAGS[flag].only_with_references) and (
+            flag not in flags_of(row) or row["n"] < other["n"]
+        ):
             return Why(Cause.OVERSTATED, {"flag": flag})
     return None

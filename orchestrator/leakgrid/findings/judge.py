@@ -9,7 +9,14 @@ from leakgrid.findings.leak import leak_of, size_of, trend_of
 from leakgrid.findings.remedies import choices, release_of
 from leakgrid.findings.values import Doubt, Findings, Leak, Step, Topic
 from leakgrid.plans.winner import floor_verdicts
-from leakgrid.results.cells import Row, cell_row, flags_of, has_effect, idle_settings, is_below_chance
+from leakgrid.results.cells import (
+    Row,
+    cell_row,
+    doubts_on,
+    has_effect,
+    idle_settings,
+    understating,
+)
 from leakgrid.results.defences import defence_table
 from leakgrid.results.stored import Results
 from leakgrid.results.trials import frontier_table
@@ -45,6 +52,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         kind,
         axes,
         cells=list(map(cell_row, cells)),
+        subgroups=[cell.audit.subgroups if cell.audit and cell.is_of_people else [] for cell in cells],
         judged=[row for row, _ in fresh or everything],
         leak=leak,
         size=size,
@@ -66,13 +74,6 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         Step.SETTLE: is_open,
     }
     return replace(found, steps=[step for step in steps if steps[step]])
-
-
-def doubts_on(row: Row) -> list[str]:
-    """Return a cell's stored flags, and those that follow from its row."""
-    if row["status"] != "finished":
-        return ["unfinished"]
-    return [*flags_of(row), *["below_chance"] * is_below_chance(row), *[UNTRIED] * (not strong_attacks_in(row))]
 
 
 def _distinct(cells: list[CellRecord]) -> list[tuple[Row, CellRecord]]:
@@ -101,10 +102,14 @@ def _steps(found: Findings) -> list[Step]:
         return [Step.RELEASE_WITH_NOISE if found.topic == Topic.RELEASE else Step.OWN_DATA]
     by_leak = {
         Leak.NOT_SHOWN: Step.HOLD,
+        Leak.UNTOLD: Step.MEND_DOUBTS,
         Leak.POSSIBLE: Step.MORE_ROWS if is_audit else Step.MORE_REPEATS,
         Leak.REVERSED: Step.CHECK_SOURCE,
     }
-    return [by_leak.get(found.leak, Step.RETRAIN if is_audit else Step.REDUCE), *[Step.HOLD] * is_audit]
+    return [
+        by_leak.get(found.leak, Step.RETRAIN if is_audit else Step.REDUCE),
+        *[Step.HOLD] * (is_audit and not understating(found.judged[0])),
+    ]
 
 
 def _search_steps(found: Findings, search: Search) -> list[Step]:

@@ -12,7 +12,7 @@ from itertools import accumulate
 from scipy.special import stdtrit
 
 from leakgrid.findings.values import SUGGESTED_LIMIT, Leak, Size, Trend, WorstOff
-from leakgrid.results.cells import Row, has_effect, is_inflated, leak_size
+from leakgrid.results.cells import Row, has_effect, is_inflated, leak_size, understating
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.flags import Effect
 from leakgrid_workers.audit.intervals import LEVEL
@@ -56,7 +56,7 @@ def _of_one(row: Row, count: int) -> Leak:
     if end("leakage_auc", "high") < 0.5:
         return Leak.REVERSED
     furthest = max(row.get("leakage_auc_high", 1), 1 - row.get("leakage_auc_low", 0))
-    return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.NOT_SHOWN
+    return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.UNTOLD if understating(row) else Leak.NOT_SHOWN
 
 
 def size_of(rows: list[Row], leak: Leak) -> Size:

@@ -15,6 +15,8 @@ class Leak(IntEnum):
 
     UNMEASURED = auto()
     NOT_SHOWN = auto()
+    UNTOLD = auto()
+    """None was shown, but by a test that understates leakage."""
     POSSIBLE = auto()
     """There is no interval, or one that leaves room for a leak that matters."""
     REVERSED = auto()
@@ -35,6 +37,7 @@ class Topic(Enum):
 
 Step = Enum(
     "Step",
+    "MEND_DOUBTS "
     "RESUME STRONGER_ATTACKS MORE_REPEATS MORE_ROWS CHECK_SOURCE RETRAIN REDUCE HOLD SETTLE OWN_DATA ADD_PRIVACY "
     "RELEASE_WITH_NOISE RELEASE_NOTHING TAKE_GUARANTEE TAKE_LEAST WIDEN_SEARCH AWAIT_WINNER CHECK_FLOORS QUOTE_WINNER",
 )
@@ -87,6 +90,8 @@ class Findings:
     axes: list[str]
     cells: list[Row]
     """Every cell, finished or not."""
+    subgroups: list[list[Subgroup]]
+    """Of each of those cells."""
     judged: list[Row]
     """The distinct ones that the rest is about. For a search, that is its chosen cell on fresh repeats."""
     leak: Leak

@@ -11,6 +11,7 @@ from leakgrid.spec.audit import AuditConfig
 from leakgrid.spec.model import Resources, Spec, Variant
 from leakgrid.store.ledger import Kind, stem_of
 from leakgrid_workers.audit.attacks import attacks_for
+from leakgrid_workers.audit.one_model import can_be_attacked
 from leakgrid_workers.audit.result import AUDIT_VERSION
 from leakgrid_workers.base.arrays import pack
 from leakgrid_workers.existing.references import GivenRows, assign_rows
@@ -70,6 +71,15 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
     description = f"{n:,} training and {total - n:,} test rows{whose}"
     source = GivenRows(scored.y, trained_on, description, references.fingerprint, scored.subgroups)
 
+    remarks, attacked = [], can_be_attacked(trained_on)
+    if references.count and not attacked.all():
+        remarks.append(
+            f"With {references.count} references on so uneven a split, the strong attacks score a random "
+            f"{(attacked & scored.member).sum():,} of the training rows and "
+            f"{(attacked & ~scored.member).sum():,} of the test rows. The attacker is told the rest, which errs on the "
+            "high side. More references score more."
+        )
+
     data = GivenData(classes=classes)
     model = GivenModel(
         description=scored.description,
@@ -105,12 +115,14 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
 
     signals, names = pack(scored.signals().flatten(), compress=False), scored.names.packed()
     subgroups = [(column, each.names, _hash(each.codes.tobytes())) for column, each in scored.subgroups.items()]
+    # More references only add to the earlier ones, unless they have more rows to choose from.
+    pool = [_hash(attacked.tobytes())] if remarks else []
     cell = GivenCell(
         {"n": n, "epsilon": 0.0, "method": GIVEN},
         variant,
         recipe,
         Scoring(epsilon=0, kronecker=scored.fil.kronecker),
-        recipe_key=digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True)),
+        recipe_key=digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True), *pool),
         scoring_key=str(SIGNALS_VERSION),
         signals_key=f"{_hash(signals)}/{GIVEN}",
         names_key=digest(_hash(names), subgroups),
@@ -119,7 +131,7 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
     spec = Spec(name=name, n=(n,), method=(GIVEN,), variants=(variant,), resources=Resources())
     attachments = {references.recipe: references.cargo} if references.recipe else {}
     blobs: Blobs = {("signals", cell.signals_key): signals, ("names", cell.names_key): names}
-    return Plan(spec, [cell], {data: source}, {}, attachments), blobs
+    return Plan(spec, [cell], {data: source}, {}, attachments, tuple(remarks)), blobs
 
 
 def _hash(content: bytes) -> str:

@@ -145,7 +145,7 @@ class Plan:
     """How a user's own data were read."""
     attachments: dict[str, bytes]
     remarks: tuple[str, ...] = ()
-    """On how a table of saved predictions was read."""
+    """On how an audit's rows were read and split."""
 
     @cached_property
     def sweep_id(self) -> str:

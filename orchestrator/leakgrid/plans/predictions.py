@@ -53,7 +53,7 @@ def measurements(cells: list[CellRecord]) -> list[Measurement]:
 def _measurement(
     metric: Any, axes: dict[str, Any], repeats: int, audit: AuditRecord, model: Model, label: str
 ) -> Measurement:
-    metrics, converged, error = audit.metrics, not with_effect(audit.flags, Effect.DISTORTS), None
+    metrics, converged, error = audit.metrics, not with_effect(audit.flags, Effect.OFF_THEORY), None
     if f"{metric}_low" in metrics:
         # An interval may be clipped on one side.
         reach = max(metrics[metric] - metrics[f"{metric}_low"], metrics[f"{metric}_high"] - metrics[metric])

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ import pandas as pd
 
 from leakgrid.plans.baselines import BadQuestion, checked_question
 from leakgrid.plans.winner import winner_name
+from leakgrid.reports import checks
 from leakgrid.reports.outputs import Answered, write_report
 from leakgrid.results.cells import attacks_of, results_table
 from leakgrid.results.curves import residual_table
 from leakgrid.results.defences import defence_table
 from leakgrid.results.examples import examples_table, exposed_table
-from leakgrid.results.stored import Results
+from leakgrid.results.stored import Attempted, Results, attempts_at
 from leakgrid.results.subgroups import subgroup_table
 from leakgrid.results.verdicts import verdict_table
 from leakgrid.spec.document import Document, nearest
@@ -37,6 +38,7 @@ class Sweep:
     name: str
     id: str
     _home: Home
+    _by_name: bool = field(default=False, compare=False, repr=False)
 
     def results(self) -> pd.DataFrame:
         """A row per cell."""
@@ -76,6 +78,24 @@ class Sweep:
         """A row per cell and subgroup, with its leakage: each class, and each value of the columns in `audit.by`."""
         cells = self._stored().cells
         return subgroup_table(cells, list(cells[0].axes))
+
+    def check(
+        self,
+        max: Mapping[str, float] | None = None,
+        min: Mapping[str, float] | None = None,
+        against: "Sweep | str | None" = None,
+        *,
+        margin: float = checks.MARGIN,
+        where: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Hold the results to limits, as `leakgrid check` does. It has passed if the column `passed` is all true.
+
+        `max` and `min` are such as {"leakage_auc": 0.6}. If the sweep was loaded by its name, what is judged is the
+        latest attempt under that name.
+        """
+        other = find_sweep(against, self._home) if isinstance(against, str) else against
+        earlier = other._stored() if other else None
+        return checks.check(self._attempts(), max or {}, min or {}, earlier, margin, where or {}).table
 
     def model(
         self,
@@ -117,6 +137,10 @@ class Sweep:
         """Where the report, the tables, the resolved spec and the figures are written."""
         return self._home.sweep_folder(self.name, self.id)
 
+    def _attempts(self) -> list[Attempted]:
+        with open_ledger(self._home) as ledger:
+            return attempts_at(ledger, self.id, self._by_name)
+
     def _stored(self) -> Results:
         with open_ledger(self._home) as ledger:
             return Results.read(ledger, self.id)
@@ -156,7 +180,7 @@ def find_sweep(name: str, home: Home) -> Sweep:
     if name not in sweeps:
         others = f"{nearest(name, sweeps)} It has {', '.join(sweeps)}." if sweeps else " Run one, or set --home."
         raise InputError(f"{home.path} has no sweep named {name!r}.{others}")
-    return Sweep(name, sweeps[name], home)
+    return Sweep(name, sweeps[name], home, _by_name=True)
 
 
 def reading_cautions(home: Home, asked: str, sweep_id: str) -> list[str]:

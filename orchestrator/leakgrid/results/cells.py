@@ -7,9 +7,9 @@ import pandas as pd
 from leakgrid.plans.predictions import MEMBERSHIP
 from leakgrid.store.records import CellRecord
 from leakgrid_dashboards.labels import without_idle
-from leakgrid_workers.audit.attacks import ATTACKS
-from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
-from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, all_metrics, attack_metrics
+from leakgrid_workers.audit.attacks import ATTACKS, strong_attacks_in
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
+from leakgrid_workers.audit.metrics import DEFAULT_METRIC, LEAKAGE_METRICS, all_metrics, attack_metrics
 from leakgrid_workers.settings.methods import METHODS
 
 _MEASURED = [
@@ -45,6 +45,22 @@ def flags_of(row: Row) -> list[str]:
 
 def has_effect(row: Row, *effects: Effect) -> bool:
     return bool(with_effect(flags_of(row), *effects))
+
+
+def doubts_on(row: Row) -> list[str]:
+    """Return a cell's stored flags, and those that follow from its row."""
+    if row["status"] != "finished":
+        return ["unfinished"]
+    derived = ["below_chance"] * is_below_chance(row) + [UNTRIED] * (not strong_attacks_in(row))
+    return list(dict.fromkeys([*flags_of(row), *derived]))
+
+
+def understating(row: Row, metric: str = DEFAULT_METRIC) -> list[str]:
+    """Return the flags by which this metric of an attack could be lower than the truth."""
+    flags = [flag for flag in doubts_on(row) if flag != "below_chance"]  # which counts as its mirror image
+    uses_references = all_metrics()[metric].uses_references
+    flags = with_effect(flags, Effect.HIDES, Effect.UNDERSTATES, Effect.DISTORTS)
+    return [flag for flag in flags if uses_references or not FLAGS[flag].only_with_references]
 
 
 def is_inflated(row: Row) -> bool:

@@ -102,7 +102,8 @@ def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, 
     if (scores := columns.get("exposure", columns.get(f"mia_{attack}_score"))) is None:
         return []
     n = cell.axes["n"]
-    audited, others = int((~np.isnan(scores[0, :n])).sum()), scores.shape[1] - n
+    audited = int(np.flatnonzero(~np.isnan(scores[0, :n]))[-1]) + 1  # a row that was not attacked has no score
+    others = int((~np.isnan(scores[0, n:])).sum())
     below = [np.searchsorted(np.sort(repeat[n:]), repeat[:audited]) for repeat in scores]
     shown = [name for name in columns if name in (*_NAMED, "repeat", "loss", "fil") or name.startswith("mia_")]
     members = {name: columns[name][:, :audited].ravel() for name in shown}

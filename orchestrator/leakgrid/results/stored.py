@@ -1,10 +1,7 @@
 """All that the ledger has of one sweep, which is what its findings are drawn from."""
 
-import gzip
 from dataclasses import dataclass, field
 from typing import Self
-
-from pydantic import TypeAdapter
 
 from leakgrid.plans.winner import winner_name
 from leakgrid.spec.model import Question
@@ -32,9 +29,24 @@ class Results:
     def question(self) -> Question:
         return Question(**self.sweep.spec.get("verdict", {}))
 
-    def packed(self) -> bytes:
-        return gzip.compress(TypeAdapter(Results).dump_json(self))
 
-    @classmethod
-    def unpacked(cls, packed: bytes) -> Self:
-        return TypeAdapter(cls).validate_json(gzip.decompress(packed))
+@dataclass(frozen=True)
+class Attempted:
+    """What the gate judges of one attempt."""
+
+    started: float
+    source: str
+    results: Results | None
+    """None if it was refused or killed, or has not got so far."""
+
+
+def attempts_at(ledger: Ledger, sweep_id: str, by_name: bool) -> list[Attempted]:
+    """Return the sweep itself, or `by_name` the latest attempt under its name and any that overlapped that one."""
+    sweep = ledger.sweep(sweep_id)
+    if not (by_name and (attempts := ledger.attempts(sweep.name))):
+        source = sweep.spec["model"]["description"] if sweep.kind == "audit" else "a spec"
+        return [Attempted(ledger.last_run(sweep_id), source, Results.read(ledger, sweep_id))]
+    return [
+        Attempted(each.started, each.source, Results.read(ledger, each.sweep) if each.sweep else None)
+        for each in attempts
+    ]

@@ -20,7 +20,7 @@ def frontier_table(cells: list[CellRecord], search: Search, fresh: Sequence[Cell
     """
     table = pd.DataFrame([_row(cell, search) for cell in cells], index=[cell.position for cell in cells])
     # Below chance is a leak too, since an attacker can swap the answers.
-    size = (table["leakage"] - all_metrics()[search.minimise].chance).abs()
+    size = (table["leakage"] - 0.5 * (all_metrics()[search.minimise].chance == 0.5)).abs()
     shortfall = sum((floor - table[metric]).clip(lower=0) for metric, floor in search.floors.items())
     # A mean of shares that equals its floor may be a rounding error below it.
     order = pd.DataFrame({"shortfall": np.round(shortfall, 12), "size": size, "error": 1 - table["test_accuracy"]})

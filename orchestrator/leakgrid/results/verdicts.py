@@ -14,7 +14,7 @@ from leakgrid.spec.model import Question
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import AuditRecord, CellRecord
 from leakgrid_dashboards.labels import setting_label
-from leakgrid_workers.audit.attacks import ATTACKS, LOSS
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS, by_reputation
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
 from leakgrid_workers.audit.intervals import Estimate, Sample, difference
 from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, all_metrics, attack_metrics
@@ -133,8 +133,8 @@ def _doubts(cell: CellRecord, baseline: CellRecord, metric: str) -> list[str]:
     flags = with_effect(own, Effect.WEAK_MODEL) + [
         OF_BASELINE + flag for flag in with_effect(theirs, Effect.WEAK_MODEL)
     ]
-    grave = Effect.VOIDS_PROMISE, Effect.HIDES, Effect.UNDERSTATES, Effect.OVERSTATES, Effect.DISTORTS
-    for flag in with_effect(dict.fromkeys(own + theirs), *grave):
+    grave = Effect.VOIDS_PROMISE, Effect.HIDES, Effect.UNDERSTATES, Effect.OVERSTATES, Effect.OFF_THEORY
+    for flag in with_effect(dict.fromkeys(flag for flag in own + theirs if flag != UNTRIED), *grave):
         if all_metrics()[metric].uses_references or not FLAGS[flag].only_with_references:
             flags.append(flag)
     return flags + ["leftover_weights"] * any(
@@ -163,12 +163,16 @@ def _hidden_below_chance(samples: dict[str, Sample], metric: str, level: float) 
 
 
 def _faced_the_strong(cell: CellRecord, metric: str, *pair: CellRecord) -> bool:
-    """Whether it faced the strong attacks. The adversarial ones count if either side trained against an adversary."""
+    """Whether it faced the most reputed attack, and its like on perturbed rows if either side had an adversary."""
     assert cell.audit is not None
     is_robust = any(each.axes["epsilon"] for each in pair) and not model_of(
         cell.settings
     )  # linear_loss can't face them
-    needed = {name: each for name, each in ATTACKS.items() if each.is_strong and (is_robust or not each.is_adversarial)}
+    strong = [name for name in by_reputation(list(ATTACKS)) if ATTACKS[name].is_strong]
+    firsts = [
+        next(name for name in strong if ATTACKS[name].is_adversarial == kind) for kind in {False, bool(is_robust)}
+    ]
+    needed = {name: ATTACKS[name] for name in firsts}
     if is_robust and not cell.facts["eval_epsilon"]:
         return False
     spare = cell.settings["audit.references"] - 2

@@ -22,6 +22,8 @@ from leakgrid.processes.children import Child, Ended, Notice
 from leakgrid.reports.outputs import write_outputs
 from leakgrid.reports.sweep import Sweep
 from leakgrid.runs.progress import Display
+from leakgrid.spec.sources import load
+from leakgrid.store.attempts import Attempt, record_refusal
 from leakgrid.store.database import open_ledger
 from leakgrid.store.files import explaining_full_disk
 from leakgrid.store.home import Home, PathLike
@@ -80,7 +82,12 @@ def prepare(
             raise InputError("A search needs a floor. Add to the spec, say, search: {min_test_accuracy: 0.9}")
         return plan
 
-    return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
+    try:
+        return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
+    except InputError:
+        with contextlib.suppress(LeakgridError):  # a spec that can't be read has no name
+            record_refusal(home, str(load(spec, overrides).values.get("name")), "a spec")
+        raise
 
 
 def with_data(planner: Callable[[], Plan], home: Home) -> Plan:
@@ -103,6 +110,8 @@ def run_plan(plan: Plan, home: Home, display: Display, cluster: dict[str, str]) 
     busy = f"{sweep.name} is already running in {home.path}, with this very spec."
     with open_ledger(home, create=True) as ledger, holding(home, sweep.id, busy), ExitStack() as stack:
         begin(ledger, plan)
+        if ledger.sweep(sweep.id).kind != "audit":  # an audit's attempt began before its model was scored
+            stack.enter_context(Attempt(home, sweep.name, "a spec")).led_to(sweep.id)
         tally = Tally(home, sweep.id, is_new_run=True)
         stack.callback(tally.write, now=True)
         stack.enter_context(display.showing(sweep.name, sweep.id, plan.cells_to_run))

@@ -5,6 +5,7 @@ The client submits this module as a short job, which reads the cluster's home an
 
 import base64
 import contextlib
+import gzip
 import io
 import json
 import os
@@ -17,6 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from leakgrid.cluster.addresses import Dashboard
 from leakgrid.processes import loopback
 from leakgrid.processes.programs import settle_in
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from leakgrid.cluster.submissions import Submissions
-    from leakgrid.results.stored import Results
+    from leakgrid.results.stored import Attempted, Results
 STEM = "leakgrid-query"
 MARK = "leakgrid answers: "
 CAUTION = "leakgrid cautions: "
@@ -91,7 +94,17 @@ class RemoteSweep:
     def _stored(self) -> "Results":
         from leakgrid.results.stored import Results
 
-        return Results.unpacked(ask(self.jobs, "stored", self.name))
+        return self._record(Results, "_stored")
+
+    def _attempts(self) -> list["Attempted"]:
+        from leakgrid.results.stored import Attempted
+
+        return self._record(list[Attempted], "_attempts")
+
+    def _record(self, kind: Any, verb: str) -> Any:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(kind).validate_json(gzip.decompress(ask(self.jobs, verb, self.name)))
 
     def _table(self, verb: str, *arguments: Any) -> "pd.DataFrame":
         import pandas as pd
@@ -110,8 +123,8 @@ def answer(home: Home, verb: str, name: str | None, *arguments: Any) -> bytes:
         print(f"\n{CAUTION}{caution}")
     if verb in _TABLES:
         return getattr(sweep, verb)(*arguments).to_parquet(index=False, compression="zstd")
-    if verb == "stored":
-        return sweep._stored().packed()
+    if verb in ("_stored", "_attempts"):
+        return gzip.compress(to_json(getattr(sweep, verb)()))
     if verb != "report":
         raise InputError(f"The cluster's leakgrid has no {verb!r}. Upgrade it.")
     metric, page_only = arguments

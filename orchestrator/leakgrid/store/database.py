@@ -36,6 +36,7 @@ CREATE TABLE cells (
     sweep TEXT, position INTEGER, audit TEXT NOT NULL, body TEXT NOT NULL, error TEXT,
     PRIMARY KEY (sweep, position)
 );
+CREATE TABLE attempts (id TEXT PRIMARY KEY, name TEXT, source TEXT, started REAL, ended REAL, sweep TEXT);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """

@@ -16,7 +16,7 @@ import numpy as np
 from leakgrid.store.ledger import Ledger, stem_of
 from leakgrid_workers.audit.attacks import ATTACKS, Evidence
 from leakgrid_workers.audit.cell import columns_of, has_few_nonmembers
-from leakgrid_workers.audit.flags import Measured, flags_on
+from leakgrid_workers.audit.flags import UNTRIED, Measured, flags_on
 from leakgrid_workers.audit.leakage import leakage
 from leakgrid_workers.audit.result import Details
 from leakgrid_workers.audit.subgroups import OverRepeats, splits_of
@@ -31,6 +31,9 @@ def migrate(db: sqlite3.Connection, ledger: Ledger) -> None:
     cells = [(*row[:3], json.loads(row[3])) for row in db.execute("SELECT sweep, position, audit, body FROM cells")]
     cell_of, models = {key: cell for _, _, key, cell in cells}, {}
     db.execute("ALTER TABLE audits ADD COLUMN version INTEGER")
+    db.execute(
+        "CREATE TABLE attempts (id TEXT PRIMARY KEY, name TEXT, source TEXT, started REAL, ended REAL, sweep TEXT)"
+    )
     for (key,) in db.execute("SELECT key FROM audits").fetchall():
         audit = json.loads(db.execute("SELECT body FROM audits WHERE key = ?", (key,)).fetchone()[0])
         audit |= {"version": audit.pop("revision", 1), "subgroups": list(map(_subgroup, audit.get("subgroups", ())))}
@@ -78,7 +81,7 @@ def _what_it_lacks(db: sqlite3.Connection, ledger: Ledger, audit: Json, cell: Js
 
     found, loss = leakage(evidence, attacks, details.samples), details.samples["membership_auc"]
     noticed = {"few_nonmembers": count > 0 and has_few_nonmembers(cell["axes"]["n"], audited)}
-    flags = flags_on(Measured(targets, evidence, audit["metrics"]), noticed)
+    flags = [flag for flag in flags_on(Measured(targets, evidence, audit["metrics"]), noticed) if flag != UNTRIED]
     names = Names.unpacked(ledger.load("names", audit["names"])).classes if "names" in audit else None
     splits = splits_of(evidence, [str(names[label]) for label in evidence.labels] if names else (), {})
     breakdown = OverRepeats(evidence, attacks, details.scores, loss.paired, bool(loss.shared.size))

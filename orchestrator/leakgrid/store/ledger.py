@@ -6,13 +6,14 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from leakgrid.store.files import write_whole
-from leakgrid.store.records import AuditRecord, CellRecord, SweepRecord, SweepState
+from leakgrid.store.records import AttemptRecord, AuditRecord, CellRecord, SweepRecord, SweepState
 from leakgrid_workers.audit.result import Details
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import LeakgridError
@@ -126,6 +127,18 @@ class Ledger:
         with self._db:
             self._db.executemany("UPDATE cells SET audit = ?, body = ? WHERE sweep = ? AND position = ?", rows)
 
+    def save_attempt(self, attempt: AttemptRecord) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?)", astuple(attempt))
+
+    def attempts(self, name: str) -> list[AttemptRecord]:
+        """Return the latest under this name, and then any that had not ended when it started."""
+        query = (
+            "SELECT * FROM attempts WHERE name = ?1 AND (ended IS NULL OR ended >= "
+            "(SELECT max(started) FROM attempts WHERE name = ?1)) ORDER BY started DESC"
+        )
+        return [AttemptRecord(*row) for row in self._db.execute(query, (name,))]
+
     def end_sweep(self, sweep_id: str, state: SweepState) -> None:
         with self._db:
             self._db.execute("UPDATE sweeps SET state = ? WHERE id = ?", (state, sweep_id))
@@ -151,6 +164,9 @@ class Ledger:
             self._db.executemany("DELETE FROM audits WHERE key = ?", [(key,) for key in audits])
             self._db.execute("DELETE FROM cells WHERE sweep = ?", (sweep_id,))
             self._db.execute("DELETE FROM sweeps WHERE id = ?", (sweep_id,))
+            self._db.execute(
+                "DELETE FROM attempts WHERE sweep = ? OR name NOT IN (SELECT name FROM sweeps)", (sweep_id,)
+            )
         # Equal content is stored once, so another key may still need the file.
         unused = {row[2] for row in artifacts} - {
             digest for (digest,) in self._db.execute("SELECT digest FROM artifacts")

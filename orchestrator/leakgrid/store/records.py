@@ -29,6 +29,17 @@ class SweepRecord:
         return "search" if "search" in self.spec else "audit" if self.spec["model"].get("kind") == GIVEN else "sweep"
 
 
+@dataclass(frozen=True)
+class AttemptRecord:
+    id: str
+    name: str
+    source: str
+    started: float
+    ended: float | None = None
+    sweep: str | None = None
+    """What it led to. None until then, and for ever if it was refused."""
+
+
 class AuditRecord(BaseModel, frozen=True, extra="forbid", ser_json_inf_nan="constants"):
     """A change to its fields needs a migration, unless it only adds one with a default."""
 

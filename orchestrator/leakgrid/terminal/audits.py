@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from leakgrid.findings.values import SUGGESTED_LIMIT, Findings
+from leakgrid.findings.values import Findings
+from leakgrid.reports.checks import Checked
 from leakgrid.reports.sweep import Sweep
 from leakgrid.results.subgroups import worst_first
 from leakgrid.runs.audits import in_words
@@ -19,7 +20,7 @@ _SUBGROUPS_SHOWN = 40
 def print_audit(sweep: Sweep, home: Home) -> None:
     print_paragraphs(notice.text for notice in in_words(sweep))
     print(f"\nReport: {near(sweep.folder / 'report.html')}")
-    say_next(command(home, "check", sweep.name, "--max", f"leakage_auc={SUGGESTED_LIMIT}"))
+    say_next(command(home, "subgroups", sweep.name))
 
 
 def print_subgroups(table: pd.DataFrame, found: Findings) -> None:
@@ -43,22 +44,26 @@ def print_subgroups(table: pd.DataFrame, found: Findings) -> None:
         print(f"These are the worst {_SUBGROUPS_SHOWN} of {len(table):,}. For all, use --format csv, json or parquet.")
 
 
-def print_checks(table: pd.DataFrame, found: Findings) -> None:
+def print_checks(checked: Checked) -> None:
+    table = checked.table
     failed = int((~table["passed"]).sum())
     print(
         f"Failed: {failed:,} of {len(table):,} checks."
         if failed
         else f"Passed: {len(table):,} of {len(table):,} checks."
     )
+    print_paragraphs(checked.judged)
     for row in table.sort_values("passed", kind="stable").to_dict("records"):
-        where = f" at {row['cell']}" if table["cell"].nunique() > 1 else ""
+        where = f" at {row['cell']}" if row["cell"] and table["cell"].nunique() > 1 else ""
+        where += f" in {row['id']}" if len(checked.judged) > 1 and pd.notna(row["id"]) else ""
         text = f"{'pass' if row['passed'] else 'FAIL'}  {row['metric']} must be {row['rule']}{where}."
         if not pd.isna(row["worse_end"]):
             text += f" It is {row['value']:.4g}, and the worse end of its 95% interval is {row['worse_end']:.4g}."
         print_paragraphs([text if pd.isna(row["why"]) else f"{text} {row['why']}"])
-    print()
-    print_headline(found)
-    print_paragraphs([worst_off(found)] if found.worst_off and found.worst_off.stands_out else [])
+    for found in checked.findings:
+        print()
+        print_headline(found)
+        print_paragraphs([worst_off(found)] if found.worst_off and found.worst_off.stands_out else [])
 
 
 def print_sweeps(table: pd.DataFrame) -> None:

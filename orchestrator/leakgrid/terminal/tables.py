@@ -69,7 +69,7 @@ def print_cells(results: pd.DataFrame, found: Findings) -> None:
     axes = [axis for axis in found.axes if axis != "repeats"]
     if results["repeats"].nunique() > 1:
         axes.append("repeats")
-    flags = list(dict.fromkeys(" ".join(results["flags"].dropna()).split()))
+    flags = [flag for flag in dict.fromkeys(" ".join(results["flags"].dropna()).split()) if flag != UNTRIED]
     letters = dict(zip(flags, string.ascii_lowercase, strict=False))
     has_theory, kinds = results["theory_loss_gap"].notna().any(), list(results["fil_kind"].unique())
     # With noise or a secret to show, the columns about robustness and the loss gap make room.
@@ -84,7 +84,7 @@ def print_cells(results: pd.DataFrame, found: Findings) -> None:
     rows = []
     for row in as_shown(results).to_dict("records"):
         shown = {"ε" if axis == "epsilon" else axis.replace(".", ".\n"): number(row[axis], ".4g") for axis in axes}
-        marks = "" if pd.isna(row["flags"]) else "".join(letters[flag] for flag in row["flags"].split())
+        marks = "" if pd.isna(row["flags"]) else "".join(letters.get(flag, "") for flag in row["flags"].split())
         shown[""] = marks if row["status"] == "finished" else row["status"]
         if has_other_attacks:
             shown["leakage\nAUC"] = with_interval(row, "leakage_auc", 3)

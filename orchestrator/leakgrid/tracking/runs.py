@@ -8,9 +8,8 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from leakgrid.findings.judge import doubts_on
 from leakgrid.reports.outputs import Answered
-from leakgrid.results.cells import cell_row
+from leakgrid.results.cells import cell_row, doubts_on
 from leakgrid.results.examples import examples_csv
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger

@@ -22,6 +22,7 @@ from leakgrid_workers.audit.metrics import all_metrics
 _STEPS = {
     Step.RESUME: "Mend any error, and run it again. That retries only what has failed or is missing.",
     Step.STRONGER_ATTACKS: "Try stronger attacks before you trust a low number: {stronger}.",
+    Step.MEND_DOUBTS: "Mend what the cautions name, and measure again. Until then no limit on leakage can pass.",
     Step.MORE_REPEATS: "Raise `repeats` and run the spec again. That narrows the intervals, and reuses the models.",
     Step.MORE_ROWS: "Audit it again with more training and test rows, which narrows the interval.",
     Step.CHECK_SOURCE: "Check that the training and test rows come from one source, by a random split, and try again.",
@@ -114,7 +115,7 @@ def _steps(results: Results, found: Findings) -> list[str]:
         "least": "",
     }
     if found.kind == "audit":
-        values["stronger"] = "pass `references=16` to `leakgrid.audit`"
+        values["stronger"] = "give `leakgrid.audit` an estimator, or a `fit` that trains your model"
     if least:
         label = cell_label(least, found.axes).replace("`", "")
         values["least"] = (

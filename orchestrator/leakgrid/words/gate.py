@@ -1,9 +1,12 @@
 """The gate's checks, as a table and in words."""
 
+from datetime import datetime
+
 import pandas as pd
 
 from leakgrid.findings.gate import Cause, Check, unlimited
-from leakgrid.findings.judge import doubts_on
+from leakgrid.results.cells import doubts_on
+from leakgrid.results.stored import Attempted
 from leakgrid_dashboards.labels import setting_label
 from leakgrid_workers.audit.flags import FLAGS, Effect
 from leakgrid_workers.audit.metrics import all_metrics
@@ -18,7 +21,10 @@ _WHY = {
     Cause.NO_MATCH: "The other sweep has no cell with the same settings.",
     Cause.FEWER_ATTACKS: "The other sweep faced stronger attacks: this one lacks mia_{attack}_auc.",
     Cause.FEWER_REFERENCES: "The other sweep faced stronger attacks, with {theirs:,} references against {own:,}.",
-    Cause.UNDERSTATED: "This one's leakage may be understated, since it is flagged {flag}.",
+    Cause.TOO_WEAK: "There were no reference models, and the weak attacks can prove a leak but never its absence. Add "
+    "references, or accept the loss attack by name, with a limit on membership_auc.",
+    Cause.IN_A_SUBGROUP: "It is surely over that for the rows with {by} = {group}, where it is at least {floor:.3g}.",
+    Cause.NO_RESULT: "This attempt has no result. It was refused or stopped, or is still running.",
     Cause.OVERSTATED: "The other sweep's leakage may be overstated, since it is flagged {flag}.",
 }
 
@@ -26,7 +32,7 @@ _WHY = {
 def check_table(checks: list[Check], axes: list[str]) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "cell": ", ".join(setting_label(check.cell, axes)),
+            "cell": ", ".join(setting_label(check.cell, axes)) if check.cell else "",
             "metric": "rise in " * (check.rule == "rise") + check.metric,
             "rule": f"at {'least' if check.rule == 'least' else 'most'} {check.limit:g}",
             **{name: getattr(check, name) for name in ("value", "worse_end", "passed")},
@@ -35,6 +41,14 @@ def check_table(checks: list[Check], axes: list[str]) -> pd.DataFrame:
         }
         for check in checks
     )
+
+
+def what_was_judged(attempt: Attempted) -> str:
+    when = datetime.fromtimestamp(attempt.started).astimezone().isoformat(" ", "seconds")
+    if not attempt.results:
+        return f"Judged an attempt of {when}, on {attempt.source}."
+    sweep, data = attempt.results.sweep, next((cell.audit.data for cell in attempt.results.cells if cell.audit), "")
+    return f"Judged {sweep.name} {sweep.id[:8]} of {when}, from {attempt.source}{data and f' ({data})'}."
 
 
 def _why(check: Check) -> str | None:
@@ -47,7 +61,9 @@ def _why(check: Check) -> str | None:
 
 def cautions(checks: list[Check]) -> list[str]:
     """A gate that passes should still say what casts doubt on its numbers, and what its limits leave unseen."""
-    flags = [FLAGS[flag] for flag in dict.fromkeys(flag for check in checks for flag in doubts_on(check.cell))]
+    flags = [
+        FLAGS[flag] for flag in dict.fromkeys(flag for check in checks if check.cell for flag in doubts_on(check.cell))
+    ]
     return [flag.text for flag in flags if flag.effect != Effect.ABOUT_FIL] + [
         f"The {all_metrics()[metric].label} is up to {value:.3f}, and has no limit. Add --max {metric}=LIMIT."
         for metric, value in unlimited(checks).items()

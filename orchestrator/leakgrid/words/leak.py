@@ -4,7 +4,7 @@ import pandas as pd
 
 from leakgrid.findings.leak import CHANCE
 from leakgrid.findings.values import Findings, Leak
-from leakgrid.results.cells import Row, flags_of, is_below_chance, is_inflated
+from leakgrid.results.cells import Row, flags_of, is_below_chance, is_inflated, understating
 from leakgrid_dashboards.labels import cell_label, ranged
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
@@ -19,6 +19,7 @@ _SCALE = "where 0.5 is guessing and 1 is always right"
 _LEADS = {
     Leak.UNMEASURED: "There is no measurement of leakage yet.",
     Leak.NOT_SHOWN: "No leak was shown, which doesn't prove that there is none.",
+    Leak.UNTOLD: "This test can't tell whether there is a leak, since it understates leakage.",
     Leak.POSSIBLE: "{it} may leak, but there are too few {units} to be sure.",
     Leak.REVERSED: "The training rows can be told from the test rows, but by scoring lower, so something is amiss.",
     Leak.IN_CANARIES: "{it} leak{s} at least unusual rows, as planted ones show.",
@@ -44,6 +45,7 @@ def how_much(found: Findings) -> str:
     if not (size := found.size):
         return ""
     worst, value = size.worst, ranged(size.worst, "leakage_auc", ".3f")
+    value = "at least " * bool(with_effect(understating(worst), Effect.UNDERSTATES, Effect.HIDES)) + value
     if len(found.judged) == 1:
         again = f"Measured again on {worst['repeats']:,} fresh repeats by" if found.kind == "search" else "By"
         parts = [f"{again} the {ATTACKS[worst['leakage_attack']].label} attack, the leakage AUC is {value}, {_SCALE}."]
@@ -72,7 +74,7 @@ def how_much(found: Findings) -> str:
 
 def naming(found: Findings) -> str:
     """Say how many training rows an attacker can name."""
-    if not found.size or (found.leak == Leak.NOT_SHOWN and len(found.judged) > 1):  # the most of many would be luck
+    if not found.size or (found.leak <= Leak.UNTOLD and len(found.judged) > 1):  # the most of many would be luck
         return "No attack clearly names more of the training rows than guessing would."
     if "leakage_tpr_at_1pct" not in (row := found.size.most_named):
         return "There are too few unseen rows to say how many training rows an attacker could name with confidence."

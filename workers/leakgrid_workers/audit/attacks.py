@@ -159,6 +159,13 @@ def _rmia_ratio(evidence: Evidence) -> Array:
     return scores.rmia_ratio(evidence.rows["loss"], evidence.references["loss"])
 
 
+def _rmia_balanced(evidence: Evidence) -> Array:
+    """References with a row and those without it count equally, however uneven the split."""
+    if evidence.has_pairs:
+        return _rmia_ratio(evidence)
+    return scores.rmia_balanced(evidence.rows["loss"], evidence.references["loss"], evidence.references["trained_on"])
+
+
 def _rmia(evidence: Evidence) -> Array:
     """The non-members stand for the attacker's sample of the population. The order of the scores doesn't use that."""
     return scores.rmia(_rmia_ratio(evidence), ~evidence.rows["member"])
@@ -263,7 +270,9 @@ ATTACKS = {
         _rmia_guess,
         references=2,
         untied=_rmia_ratio,
+        sharpened=_rmia_balanced,
         reputation=2,
+        is_strong=True,
     ),
     "lira_adversarial": _lira_on(
         "adversarial_margin", "adversarial LiRA", "LiRA on rows that an adversary changed.", 4

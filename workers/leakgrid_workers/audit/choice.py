@@ -10,8 +10,10 @@ from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.arrays import Array, Arrays
 
-_OVERRULED_FROM = 4
-"""Standard errors by which another attack must beat the chosen one. Chance alone all but never gets there."""
+_BY_CHANCE = 0.0027
+"""How often another attack may seem surely better than the chosen one, or surely worse, by luck."""
+_FAR_AHEAD = 4
+"""In standard errors of guessing."""
 
 
 def strength(kind: str, scores: Array, member: Array) -> Array:
@@ -50,12 +52,21 @@ def choose_on_other_repeats(values: Array, paired: bool) -> Array:
     return (running[:, units + following] - running[:, units]).round(9).argmax(axis=0)
 
 
-def unless_overruled(chosen: str, scores: Arrays, sides: Sides) -> str:
-    """Return the chosen attack, unless another is plainly stronger, as it can be if the references are poor."""
-    if len(scores) == 1:
-        return chosen
-    found = {name: sides.auc(Standing.of(values, sides.member)) for name, values in scores.items()}
-    strongest = max(found, key=lambda name: found[name][0].mean)
-    # The error of guessing, since a few rows can show none.
-    error = np.hypot(*(0.5 / np.sqrt(found[name][1]) for name in (chosen, strongest)))
-    return strongest if found[strongest][0].mean - found[chosen][0].mean > _OVERRULED_FROM * error else chosen
+def unless_overruled(chosen: str, scores: Arrays, sides: Sides, kind: str = "auc") -> str:
+    """Return the chosen attack, unless another surely has a higher AUC on the model itself.
+
+    The two are compared row by row, so a small lead can be sure. That says less of a rate, which needs a large one.
+    """
+    standings = {name: Standing.of(values, sides.member) for name, values in scores.items()}
+    aucs = {name: (each.wins / each.rivals)[sides.member].mean() for name, each in standings.items()}
+    for name in sorted(aucs, key=lambda name: -aucs[name]):
+        if (lead := aucs[name] - aucs[chosen]) <= 0:
+            break
+        trials, paired = (
+            sides.auc(standings[chosen])[1],
+            sides.lead(standings[name], standings[chosen]).interval(_BY_CHANCE),
+        )
+        # A few rows can agree exactly by chance, and so show no error.
+        if (paired and paired[0] > 1 / trials) if kind == "auc" else lead > _FAR_AHEAD * np.sqrt(0.5 / trials):
+            return name
+    return chosen

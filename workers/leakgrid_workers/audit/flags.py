@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from leakgrid_workers.audit.attacks import Evidence
+from leakgrid_workers.audit.attacks import Evidence, strong_attacks_in
 from leakgrid_workers.signals import Signals
 
 UNTRIED = "stronger_attacks_untried"
@@ -26,6 +26,8 @@ class Effect(Enum):
     OVERSTATES = auto()
     DISTORTS = auto()
     """The numbers may be off either way."""
+    OFF_THEORY = auto()
+    """The model is not the one that the theory describes."""
     WEAK_MODEL = auto()
     """The model may leak little only because it learns little."""
     CAUTIONS = auto()
@@ -101,7 +103,7 @@ _NO_FIL = {
 # A cell lists its flags in this order.
 FLAGS = {
     "not_converged": Flag(
-        Effect.DISTORTS,
+        Effect.OFF_THEORY,
         "Descent stopped far from the minimiser, so the theory doesn't describe this model, and FIL is left empty.",
         "Raise train.epochs or train.lr.",
     ),
@@ -179,7 +181,7 @@ FLAGS = {
         only_with_references=True,
     ),
     "test_rows_differ": Flag(
-        Effect.OVERSTATES,
+        Effect.DISTORTS,
         "The test rows differ from the training rows, as those of another year or site would. Any attack reads that as "
         "leakage, so the numbers can be too high or too low.",
         "Audit with test rows from a random split of the same data.",
@@ -188,7 +190,7 @@ FLAGS = {
         Effect.UNDERSTATES,
         "Some test rows are copies of training rows. They look like members, so leakage is understated, and test "
         "accuracy is overstated.",
-        "Remove the copies from the test rows, and audit again.",
+        "Remove the copies, or say whose each row is, and measure again.",
     ),
     "people_in_both": Flag(
         Effect.UNDERSTATES,
@@ -201,6 +203,34 @@ FLAGS = {
         "Many probabilities have been rounded to exactly 0 or 1. Those rows tie, which hides their leakage from this "
         "audit but not from someone who has the model.",
         "Give logits, or every class's probability with all its digits.",
+    ),
+    "coarse_outputs": Flag(
+        Effect.UNDERSTATES,
+        "The outputs seem to have been rounded. Rows then tie, which hides their leakage from this audit but not from "
+        "someone who has the model.",
+        "Give them with all their digits, or hand over the estimator itself.",
+    ),
+    "random_outputs": Flag(
+        Effect.UNDERSTATES,
+        "The model is random even in eval mode. The attacks see one draw, and someone who averages many sees more.",
+        "Make it deterministic in eval mode.",
+    ),
+    "near_copies": Flag(
+        Effect.UNDERSTATES,
+        "Many test rows are near-copies of training rows, as when a person has several visits. They look like members, "
+        "so leakage is understated.",
+        "Say whose each row is, with group or data.group.",
+    ),
+    "test_rows_left_out": Flag(
+        Effect.CAUTIONS, "Some test rows were no strangers to the model, and are left out of every figure."
+    ),
+    UNTRIED: Flag(
+        Effect.UNDERSTATES,
+        "Stronger attacks were not tried, so the leakage is at least this, and may be much more.",
+        "They need reference models. Run a spec with audit.references of 8 or more, no audit.attacks and no "
+        "audit.epsilon of 0, or give leakgrid.audit an estimator or a fit.",
+        lambda cell: not strong_attacks_in(cell.metrics),
+        only_with_references=True,
     ),
     "group_norm": Flag(
         Effect.INFORMS, "Under DP-SGD the network has GroupNorm in place of BatchNorm, which would mix a batch's rows."
@@ -218,12 +248,6 @@ FLAGS = {
         "The preprocessing was fitted on the members. FIL and the attacks treat it as public, but it leaks too.",
     ),
     # The rest are never stored. They are raised as results are judged or compared.
-    UNTRIED: Flag(
-        Effect.UNDERSTATES,
-        "Stronger attacks were not tried, so there may be more leakage than this.",
-        "They need reference models. Run a spec with audit.references of 8 or more, no audit.attacks and no "
-        "audit.epsilon of 0, or pass references=16 to leakgrid.audit.",
-    ),
     "below_chance": Flag(
         Effect.DISTORTS,
         "An attack scores clearly under 0.5. That is a leak too, since an attacker can swap the answers.",

@@ -29,6 +29,11 @@ class Metric:
     """A bound has no interval of its own."""
 
     @property
+    def is_of_membership(self) -> bool:
+        """Whether it is a membership attack's result."""
+        return self.chance > 0
+
+    @property
     def is_share(self) -> bool:
         return (self.low, self.high) == (0, 1)
 
@@ -36,8 +41,8 @@ class Metric:
 _OF_EACH_ATTACK = {
     "accuracy": Metric("accuracy", "leakier", chance=0.5),
     "auc": Metric("AUC", "leakier", chance=0.5),
-    "tpr_at_1pct": Metric("TPR at 1% FPR", "leakier"),
-    "tpr_at_0p1pct": Metric("TPR at 0.1% FPR", "leakier"),
+    "tpr_at_1pct": Metric("TPR at 1% FPR", "leakier", chance=0.01),
+    "tpr_at_0p1pct": Metric("TPR at 0.1% FPR", "leakier", chance=0.001),
 }
 _OF_A_CELL = {
     "train_loss": Metric("train loss", "worse", -math.inf, math.inf),
@@ -48,15 +53,15 @@ _OF_A_CELL = {
     "membership_auc": Metric("membership AUC (loss)", "leakier", chance=0.5),
     "membership_accuracy": Metric("membership accuracy (loss)", "leakier", chance=0.5),
     "leakage_auc": Metric("leakage AUC", "leakier", chance=0.5, uses_references=True),
-    "leakage_tpr_at_1pct": Metric("leakage TPR at 1% FPR", "leakier", uses_references=True),
-    "leakage_tpr_at_0p1pct": Metric("leakage TPR at 0.1% FPR", "leakier", uses_references=True),
+    "leakage_tpr_at_1pct": Metric("leakage TPR at 1% FPR", "leakier", chance=0.01, uses_references=True),
+    "leakage_tpr_at_0p1pct": Metric("leakage TPR at 0.1% FPR", "leakier", chance=0.001, uses_references=True),
     **{
         f"person_leakage_{kind}": replace(metric, label=f"leakage {metric.label} by person", uses_references=True)
         for kind, metric in _OF_EACH_ATTACK.items()
         if kind != "accuracy"
     },
     "canary_auc": Metric("canary AUC", "leakier", chance=0.5, uses_references=True),
-    "canary_tpr_at_1pct": Metric("canary TPR at 1% FPR", "leakier", uses_references=True),
+    "canary_tpr_at_1pct": Metric("canary TPR at 1% FPR", "leakier", chance=0.01, uses_references=True),
     "dp_epsilon": Metric("promised DP ε", "worse", high=math.inf, is_bound=True),
     "epsilon_lower_bound": Metric("audited DP ε", "worse", high=math.inf, is_bound=True),
     **{

@@ -1,6 +1,7 @@
-"""The audit of one model that already exists. Every member and every non-member is scored, however many each are."""
+"""The audit of one model that already exists. Its members and its non-members need not be as many."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,21 @@ from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import Subgroups
 from leakgrid_workers.signals import Signals, whose
 
+_STAND_INS_FROM = 6
+"""With fewer references, a stand-in has too few left to tell attacks apart, and one that needs a pair is used."""
 _LEAST_SHIFT = 0.01
 _LEAST_GAP, _LEAST_ERROR_GAP = 0.02, 0.1
 """Between the model and its references: in accuracy, and as a share of its error on the test rows."""
+
+
+def fewest_a_side(references: int) -> int:
+    """Return how many references must have a row, and how many lack it, for it to be attacked."""
+    return min(references // 2, 2)
+
+
+def can_be_attacked(trained_on: Array) -> Array:
+    """`trained_on` is indexed [reference, example]."""
+    return np.minimum(trained_on.sum(axis=0), (~trained_on).sum(axis=0)) >= fewest_a_side(len(trained_on))
 
 
 def audit_one_model(
@@ -35,45 +48,72 @@ def audit_one_model(
     rows["member"] = np.arange(rows["loss"].shape[1])[None] < n
     flat = {name: values[0] for name, values in rows.items()}
     known = {name: values[None, :, flat["example_id"]] for name, values in references.items()}
-    evidence = Evidence(rows, model.members["loss"].mean(axis=1), model, known, range(len(classes)), has_pairs=False)
-    sides = Sides(flat["member"], flat.get("person"))
+    whole = Evidence(rows, model.members["loss"].mean(axis=1), model, known, range(len(classes)), has_pairs=False)
+    everyone = Sides(flat["member"], flat.get("person"))
+    # The attacks that use references, and the choice among all attacks, have only the rows that references allow.
+    audited = can_be_attacked(known["trained_on"][0]) if references else np.ones(len(flat["loss"]), dtype=bool)
+    evidence, sides = (whole, everyone) if audited.all() else (_of_rows(whole, audited), everyone.of_rows(audited))
 
-    published = {name: (ATTACKS[name].untied or ATTACKS[name].score)(evidence)[0] for name in attacks}
+    metrics, stored = _of_predictions(flat, everyone), {}
+    for name in attacks:
+        attack, stored[name] = ATTACKS[name], np.full(rows["loss"].shape, np.nan)
+        chosen_rows, its_evidence, its_sides = (
+            (audited, evidence, sides) if attack.references else (..., whole, everyone)
+        )
+        stored[name][0, chosen_rows] = scores = (attack.untied or attack.score)(its_evidence)[0]
+        metrics |= its_sides.metrics(f"mia_{name}_", Standing.of(scores, its_sides.member))
+    for kind in ("auc", "accuracy"):
+        metrics |= _renamed(metrics, f"mia_{LOSS}_{kind}", f"membership_{kind}")
+
     best = {name: ATTACKS[name].best_score(evidence)[0] for name in by_reputation(attacks)}
-    are_copies = evidence.has_copied_references()[0]
-    metrics, chosen = _of_predictions(flat, sides), dict.fromkeys(LEAKAGE_KINDS, LOSS)
-    noticed = {"members_score_lower": _is_surely_apart(flat["margin"], sides)}
+    noticed = {"members_score_lower": metrics["membership_auc"] < 0.5 and _is_surely_apart(flat["margin"], everyone)}
+    are_copies, chosen = evidence.has_copied_references()[0], dict.fromkeys(LEAKAGE_KINDS, LOSS)
     if references and not are_copies:
-        compared, is_unlike = _against_references(flat, {name: values[0] for name, values in known.items()}, sides)
-        unseen = known["margin"][0].mean(axis=0, where=~known["trained_on"][0])
+        compared, is_unlike = _against_references(flat, {name: values[0] for name, values in known.items()}, everyone)
+        unseen = evidence.references["margin"][0].mean(axis=0, where=~evidence.references["trained_on"][0])
         metrics |= compared
         noticed |= {"references_unlike": is_unlike, "test_rows_differ": _is_surely_apart(unseen, sides)}
-        options = [name for name in best if ATTACKS[name].needs in known]
-        places = choose_on_stand_ins(_stand_ins(evidence, options), list(LEAKAGE_KINDS))
-        strongest = best[options[places["auc"][0]]]
-        # What did best on unlike references says little of this model, and must not hide what the loss alone shows.
-        if not (is_unlike and auc(best[LOSS][:n], best[LOSS][n:]) > auc(strongest[:n], strongest[n:])):
-            chosen = {kind: options[place] for kind, (place,) in places.items()}
-    for name, scores in published.items():
-        metrics |= sides.metrics(f"mia_{name}_", Standing.of(scores, sides.member))
-    used = {f"leakage_{kind}": unless_overruled(name, best, sides) for kind, name in chosen.items()}
+        chosen = _choose(evidence, best, sides, is_unlike)
+    used = {f"leakage_{kind}": unless_overruled(name, best, sides, kind) for kind, name in chosen.items()}
     found = {name: sides.metrics("leakage_", Standing.of(best[name], sides.member)) for name in set(used.values())}
-    copies = [(metric, found[name], metric) for metric, name in used.items()]
-    copies += [(f"membership_{kind}", metrics, f"mia_{LOSS}_{kind}") for kind in ("auc", "accuracy")]
-    for metric, source, key in copies:
-        metrics |= {metric + end: source[key + end] for end in ("", "_low", "_high") if key + end in source}
-    noticed["members_score_lower"] &= metrics["membership_auc"] < 0.5
+    for metric, name in used.items():
+        metrics |= _renamed(found[name], metric, metric)
     if "fil" in model.members:
-        eta, exposure = model.members["fil"][0], published[exposure_attack(attacks)][:n]
+        eta, exposure = model.members["fil"][0], stored[exposure_attack(attacks)][0, :n]
         metrics |= {"fil_mean": eta.mean(), "fil_max": eta.max()}
-        metrics["fil_attack_correlation"] = float(rank_correlation(eta, exposure))
+        metrics["fil_attack_correlation"] = float(rank_correlation(eta[audited[:n]], exposure[audited[:n]]))
 
-    stored = {name: values[None] for name, values in published.items()}
-    roc = roc_curves({name: (values[:, :n], values[:, n:]) for name, values in stored.items()})
+    roc = roc_curves(
+        {name: (each[:, audited & flat["member"]], each[:, audited & ~flat["member"]]) for name, each in stored.items()}
+    )
     details = Details({}, stored | ({"exposure": np.full(rows["loss"].shape, -np.inf)} if are_copies else {}), roc)
     cell = Measured(model, evidence, {name: float(value) for name, value in metrics.items() if np.isfinite(value)})
     used = {metric: name for metric, name in used.items() if metric in metrics}
     return Audit.of(cell, noticed, details, used, OverRows(best, sides, chosen["auc"]), classes, by)
+
+
+def _of_rows(evidence: Evidence, chosen: Array) -> Evidence:
+    rows = {name: values[:, chosen] for name, values in evidence.rows.items()}
+    return replace(
+        evidence, rows=rows, references={name: each[..., chosen] for name, each in evidence.references.items()}
+    )
+
+
+def _renamed(metrics: dict[str, float], old: str, new: str) -> dict[str, float]:
+    return {new + end: metrics[old + end] for end in ("", "_low", "_high") if old + end in metrics}
+
+
+def _choose(evidence: Evidence, scores: Arrays, sides: Sides, is_unlike: bool) -> dict[str, str]:
+    """Choose an attack for each kind of metric. `scores` has the model's own, in the order of their reputation."""
+    options = [name for name in scores if ATTACKS[name].needs in evidence.references]
+    if evidence.reference_count < _STAND_INS_FROM:
+        chosen = dict.fromkeys(LEAKAGE_KINDS, next(name for name in options if ATTACKS[name].references <= 2))
+    else:
+        places = choose_on_stand_ins(_stand_ins(evidence, options), list(LEAKAGE_KINDS))
+        chosen = {kind: options[place] for kind, (place,) in places.items()}
+    by_loss, by_chosen = (auc(*(scores[name][side] for side in sides.both)) for name in (LOSS, chosen["auc"]))
+    # What did best on unlike references says little of this model, and must not hide what the loss alone shows.
+    return dict.fromkeys(LEAKAGE_KINDS, LOSS) if is_unlike and by_loss > by_chosen else chosen
 
 
 def _stand_ins(evidence: Evidence, attacks: list[str]) -> Iterator[tuple[Array, Array]]:

@@ -18,6 +18,8 @@ from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.base.arrays import Array
 
 Interval = tuple[float, float]
+_PEOPLE_A_STEP = 0.4
+"""So a rate at 1% needs 40."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Sides:
         trials = auc_trials(*(self._effective_rows(side, placements) for side in self.both))
         return Estimate(float(placements[self.member].mean()), found.standard_error, found.degrees), trials
 
+    def lead(self, first: Standing, second: Standing) -> Estimate:
+        """Estimate how much higher the first attack's AUC is."""
+        found = self.sum_of_means(self._placements(first) - self._placements(second), *self.both)
+        return Estimate(found.mean / 2, found.standard_error, found.degrees)
+
     def metrics(self, prefix: str, standing: Standing) -> dict[str, float]:
         """Return an attack's AUC, and the rates that there are enough non-members for."""
         found, trials = self.auc(standing)
@@ -59,15 +66,18 @@ class Sides:
         found = float(hits[side].mean())
         return found, clopper_pearson(found, self._effective_rows(side, hits))
 
-    def rate(self, standing: Standing, one_in: int) -> tuple[float, Interval]:
+    def rate(self, standing: Standing, one_in: int) -> tuple[float, Interval | None]:
         """Return the true-positive rate at a false-positive rate of one in `one_in`.
 
         Clopper and Pearson's interval allows for which members were drawn. The threshold is as uncertain, since it
-        comes from a few non-members, so the rates at its own limits are added in quadrature.
+        comes from a few non-members, so the rates at its own limits are added in quadrature. With too few
+        people among the non-members to place such a threshold, there is no interval.
         """
         member, other = self.both
         placements, caught = self._placements(standing), standing.is_caught(one_in)
         found, accused = float(caught[member].mean()), 1 - standing.below[member] / other.sum()
+        if self.people is not None and _effective_people(np.bincount(self.people[other])) < _PEOPLE_A_STEP * one_in:
+            return found, None
         of_members = clopper_pearson(found, self._effective_rows(member, placements, caught))
         is_accused = standing.wins >= np.quantile(standing.wins[other], 1 - 1 / one_in, method="higher")
         limits = clopper_pearson(1 / one_in, self._effective_rows(other, placements, is_accused))

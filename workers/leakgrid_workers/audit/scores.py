@@ -76,6 +76,14 @@ def rmia_ratio(loss: Array, reference_loss: Array) -> Array:
     return np.log(reference_loss.shape[-2]) - loss - logsumexp(-reference_loss, axis=-2)
 
 
+def rmia_balanced(loss: Array, reference_loss: Array, trained_on: Array) -> Array:
+    """`rmia_ratio`, against the midpoint of the references' mean p_y with the example and without it."""
+    sides = [
+        logsumexp(-reference_loss, -2, side / side.sum(axis=-2, keepdims=True)) for side in (trained_on, ~trained_on)
+    ]
+    return np.log(2) - loss - np.logaddexp(*sides)
+
+
 def rmia(ratios: Array, population: Array) -> Array:
     """The share of the `population` rows that have a lower ratio.
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from leakgrid_workers.audit.attacks import Evidence, by_reputation
 from leakgrid_workers.audit.choice import choose_on_other_repeats, unless_overruled
-from leakgrid_workers.audit.intervals import Estimate, auc_trials, estimate, share_interval
+from leakgrid_workers.audit.intervals import LEVEL, Estimate, auc_trials, estimate, share_interval
 from leakgrid_workers.audit.leakage import can_attack_references, scores_of_every_model
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.audit.over_rows import Sides, with_ends
@@ -36,9 +37,14 @@ class Subgroup:
     auc: Estimate
     trials: float
 
-    def floor(self, level: float) -> float | None:
-        """Return the lower end of its AUC's interval at this level, or None if it has no interval."""
-        return interval[0] if (interval := share_interval(self.auc, self.trials, level)) else None
+    def floor(self, level: float, kind: str = "auc") -> float | None:
+        """Return the lower end of a metric's interval at this level, or None if it has no interval."""
+        if kind == "auc":
+            return interval[0] if (interval := share_interval(self.auc, self.trials, level)) else None
+        if (low := self.metrics.get(f"leakage_{kind}_low")) is None:
+            return None
+        value, degrees = self.metrics[f"leakage_{kind}"], self.auc.degrees
+        return value - (value - low) * float(stdtrit(degrees, level / 2) / stdtrit(degrees, LEVEL / 2))
 
 
 def splits_of(evidence: Evidence, classes: Sequence[str], columns: dict[str, Subgroups]) -> dict[str, Split]:

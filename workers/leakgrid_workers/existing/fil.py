@@ -19,8 +19,8 @@ _HEAD_L2 = 1e-3
 _MOST_VALUES = 100_000_000
 _MOST_WORK = 3e10
 """Rows × features³, which the full Hessian of a softmax layer costs. This much takes about half a minute."""
-_LARGEST_GRADIENT = 0.01
-"""As a correlation between a column and the residuals."""
+_EXACT_WITHIN = 0.01
+_NEWTON_STEPS = 30
 
 
 def fil_of(model: Any, x: Any, y: Array, classes: int) -> Fil:
@@ -83,9 +83,11 @@ def _of_estimator(model: Any, x: Any, y: Array, classes: int) -> Fil:
 
     is_prepared = is_pipeline and len(model) > 1
     problem, w = _problem(last, as_numpy(model[:-1].transform(x) if is_prepared else x).astype(np.float64), y, classes)
-    if not _is_minimiser(problem, w):
+    if (best := _minimiser(problem, w)) is None:
         return Fil("no_fil_not_minimiser")
-    eta = jacobians_of(problem, w).eta(problem.features)
+    own, eta = (jacobians_of(problem, each).eta(problem.features) for each in (w, best))
+    if (np.abs(own - eta) > _EXACT_WITHIN * np.maximum(eta, eta.mean())).any():
+        return Fil("no_fil_not_minimiser")
     return Fil("fitted_on_members" if is_prepared else None, eta, "exact")
 
 
@@ -105,12 +107,26 @@ def _problem(model: Any, x: Array, y: Array, classes: int) -> tuple[Problem, Arr
     return replace(problem, free_intercept=is_free), (w if kind == "softmax" else w[0]).astype(np.float64)
 
 
-def _is_minimiser(problem: Problem, w: Array) -> bool:
-    scores = problem.x @ np.atleast_2d(w).T
-    if problem.model == "softmax":
-        residuals = softmax(scores, axis=1) - np.eye(problem.classes)[problem.y]
-    else:
-        residuals = (expit(scores) if problem.model == "logistic" else scores) - problem.y[:, None]
-    gradient = residuals.T @ problem.x / len(scores) + problem.penalties * w
-    scales = np.sqrt(np.square(residuals).mean() * np.square(problem.x).mean(axis=0))
-    return bool((np.abs(gradient) <= _LARGEST_GRADIENT * scales + 2e-4).all())  # scikit-learn stops at 1e-4
+def _minimiser(problem: Problem, w: Array) -> Array | None:
+    """Go on from the estimator's weights by Newton's method. Return None if they are too far off for it to settle."""
+    x, rows = problem.x, np.atleast_2d(w)
+    for _ in range(_NEWTON_STEPS):
+        scores = x @ rows.T
+        if problem.model == "softmax":
+            shares = softmax(scores, axis=1)
+            residuals = shares - np.eye(problem.classes)[problem.y]
+            curvature = shares[:, :, None] * (np.eye(problem.classes) - shares[:, None, :])
+        else:
+            fitted = expit(scores) if problem.model == "logistic" else scores
+            residuals = fitted - problem.y[:, None]
+            curvature = (fitted * (1 - fitted) if problem.model == "logistic" else np.ones_like(scores))[:, :, None]
+        blocks = [[x.T @ (x * each[:, None]) / len(x) for each in line] for line in curvature.transpose(1, 2, 0)]
+        hessian = np.block(blocks) + np.diag(np.tile(problem.penalties, len(rows)))
+        gradient = (residuals.T @ x / len(x) + problem.penalties * rows).ravel()
+        # Columns can be of any scale, and a softmax's intercepts can all move together, so it is scaled and damped.
+        scale = np.sqrt(hessian.diagonal()).clip(min=1e-150)
+        step = np.linalg.solve(hessian / np.outer(scale, scale) + 1e-12 * np.eye(len(scale)), gradient / scale) / scale
+        rows = rows - step.reshape(rows.shape)
+        if gradient @ step <= 1e-14 * np.square(residuals).mean():
+            return rows.reshape(w.shape)
+    return None

@@ -1,7 +1,7 @@
 """Scoring a model that is handed over from Python, on its training rows and its test rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,27 @@ import pandas as pd
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.data.own.cautions import is_person
 from leakgrid_workers.data.own.names import Names, plainest
 from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups, name_beside_classes
-from leakgrid_workers.existing import likeness
+from leakgrid_workers.existing import likeness, overlap
 from leakgrid_workers.existing.fil import fil_of
 from leakgrid_workers.existing.rows import SIDES, are_misaligned, as_table, joined, labels_of, read_pair, take
-from leakgrid_workers.existing.scored import Scored, check_class_order, check_size, classes_by_position, saturation
-from leakgrid_workers.outputs import Outputs, as_numpy, count_rows, raw_outputs
+from leakgrid_workers.existing.scored import (
+    Scored,
+    check_class_order,
+    check_size,
+    classes_by_position,
+    refuse_classes,
+    rounding,
+    saturation,
+)
+from leakgrid_workers.outputs import Outputs, answers_of, as_numpy, count_rows, raw_outputs
 
 Pair = tuple[Any, Any]
 By = str | Sequence[str] | Mapping[str, str | Pair] | None
 _ROWS_PREDICTED = 500
+_IF_NO_PERSON = "If it doesn't, pass a group of your own, which may be different for every row."
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,10 @@ class Handed:
     """In the order of the model's outputs. None for a numeric target."""
 
 
-def score_model(model: Any, train: Pair, test: Pair, by: By, group: str | Pair | None) -> tuple[Scored, Handed]:
+def score_model(
+    model: Any, train: Pair, test: Pair, by: By, group: str | Pair | None
+) -> tuple[Scored, Handed, list[str]]:
+    """Return the scores, the rows for any references, and notes on how they were read."""
     if isinstance(model, type | str | bytes) or hasattr(model, "__fspath__"):
         raise InputError(f"model must be the trained model itself, not {model!r:.80}. leakgrid loads no model files.")
     xs, ys = zip(*map(read_pair, SIDES, (train, test)), strict=True)
@@ -45,6 +58,11 @@ def score_model(model: Any, train: Pair, test: Pair, by: By, group: str | Pair |
         name_beside_classes(str(name)): Subgroups.of(str(name), _values("by", given, xs))
         for name, given in wanted.items()
     }
+    notes = []
+    if group is None and (group := _person_column(xs)) is not None:
+        notes.append(
+            f"{group!r} looks like an id that repeats, so it is taken to say whose each row is. {_IF_NO_PERSON}"
+        )
     people, peoples_names = (None, None) if group is None else _people(_values("group", group, xs))
 
     xs = tuple(
@@ -61,16 +79,49 @@ def score_model(model: Any, train: Pair, test: Pair, by: By, group: str | Pair |
     elif classes is not None and outputs.kind == "logits" and hasattr(model, "predict"):
         _check_against_predict(model, xs[0], outputs, classes)
 
-    sides, table = Sides(member, people), as_table(both)
-    cautions = likeness.shift(table, y, sides) | likeness.copies(table, y, member) | likeness.shared_people(sides)
-    cautions |= saturation(outputs, y)
+    if classes is not None and (answers := [answers_of(model, x, classes) for x in xs])[0] is not None:
+        outputs = replace(outputs, answers=None if answers[1] is None else np.r_[answers[0], answers[1]])
+
+    table = as_table(both)
+    try:
+        kept, cautions = overlap.strangers(member, people, overlap.copies(table, y, member))
+    except InputError as error:
+        raise InputError(" ".join([str(error), *notes])) from None
     names = Names(_ids(xs), None if classes is None else plainest(list(map(_class_name, classes))), peoples_names)
     fil = fil_of(model, xs[0], y[member], len(classes or ()))
-    scored = Scored(_describe(model), outputs, y, member, names, people, subgroups, fil, cautions)
+    scored = Scored(describe(model), outputs, y, member, names, people, subgroups, fil).of_rows(kept)
     all_labels = joined(*ys) if type(ys[0]) is type(ys[1]) else np.concatenate(labels)
     if hasattr(both, "iloc") and isinstance(all_labels, pd.Series | pd.DataFrame):
         all_labels = all_labels.set_axis(both.index)
-    return scored, Handed(both, all_labels, None if classes is None else np.array(classes, dtype=object))
+    if len(kept) < len(y):
+        table, both, all_labels = (take(each, kept) for each in (table, both, all_labels))
+    cautions |= likeness.shift(table, scored.y, Sides(scored.member, scored.people))
+    cautions |= overlap.near_copies(table, scored.member) if people is None else {}
+    cautions |= saturation(scored.outputs, scored.y)
+    if not hasattr(model, "get_params"):  # an estimator's own outputs are all that it knows, however coarse
+        cautions |= rounding(scored.outputs, scored.y, scored.member)
+    handed = Handed(both, all_labels, None if classes is None else np.array(classes, dtype=object))
+    return replace(scored, cautions=cautions), handed, notes
+
+
+def _person_column(xs: Sequence[Any]) -> str | None:
+    """Return the column, or the level of the index, that says whose each row is, if one plainly does."""
+    if not all(isinstance(x, pd.DataFrame) for x in xs):
+        return None
+    for name in (*xs[0].index.names, *xs[0].columns):
+        if isinstance(name, str) and all([*x.index.names, *x.columns].count(name) == 1 for x in xs):
+            values = _values("group", name, xs)
+            if (
+                values.dtype.kind in "iufOT"
+                and values.notna().all()
+                and is_person(name, _distinct(values), len(values))
+            ):
+                return name
+    return None
+
+
+def _distinct(values: "pd.Series[Any]") -> list[Any]:
+    return (values.astype(str) if values.dtype == object else values).unique().tolist()
 
 
 def _subgroup_sources(by: By, x: Any) -> dict[Any, Any]:
@@ -148,6 +199,8 @@ def _outputs(model: Any, xs: Sequence[Any], labels: Sequence[Array]) -> tuple[Ou
     def place(row: int) -> str:
         return f"row {row} of train" if row < len(of_train) else f"row {row - len(of_train)} of test"
 
+    if not hasattr(model, "get_params") and not is_regression:
+        refuse_classes(values, distinct.to_numpy(), "It must give their probabilities.")
     has_one_output = values.size == len(values) and not hasattr(model, "classes_")
     if is_regression or (has_one_output and are_numbers and len(distinct) > 2):
         if not is_regression and values.min() >= 0 and values.max() <= 1:
@@ -205,7 +258,7 @@ def _ids(xs: Sequence[Any]) -> list[str] | list[int] | None:
     return plainest(list(map(str, index)))
 
 
-def _describe(model: Any) -> str:
+def describe(model: Any) -> str:
     if steps := getattr(model, "steps", None) if hasattr(model, "get_params") else None:
         return f"Pipeline ending in {type(steps[-1][1]).__name__}"
     return str(getattr(model, "__name__", type(model).__name__))

@@ -1,4 +1,4 @@
-"""Checking that the test rows can stand for non-members: that they are like the training rows, and not among them."""
+"""Checking that the test rows are like the training rows, so that they can stand for non-members."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from leakgrid_workers.audit.flags import DUPLICATED_FROM
 from leakgrid_workers.audit.intervals import SURE_AT, share_interval
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.audit.ranks import Standing
@@ -24,7 +23,7 @@ def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
 
     rng = np.random.default_rng(0)
     chosen = np.concatenate([rng.permutation(np.flatnonzero(side))[:_ROWS_A_SIDE] for side in sides.both])
-    x, names = _as_numbers(take(table, chosen), rng)
+    x, names = as_numbers(take(table, chosen), rng)
     x, sample = np.column_stack([x, y[chosen]]), sides.of_rows(chosen)
     is_fitted = rng.random(len(chosen)) < 0.5
     is_fitted = is_fitted if sample.people is None else is_fitted[sample.people]
@@ -42,9 +41,10 @@ def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
     return {"test_rows_differ": f"A small forest tells the two apart with an AUC of {found.mean:.2f}, most by {most}."}
 
 
-def _as_numbers(table: Any, rng: np.random.Generator) -> tuple[Array, list[str]]:
+def as_numbers(table: Any, rng: np.random.Generator, with_categories: bool = True) -> tuple[Array, list[str]]:
     """Return a matrix, and what each column of it is. Many columns are mixed at random into fewer."""
     if isinstance(table, pd.DataFrame):
+        table = table if with_categories else table.select_dtypes("number")
         names = [f"the column {name!r}" for name in table.columns]
         table = np.array([_column_as_numbers(column) for _, column in table.items()]).reshape(-1, len(table)).T
     else:
@@ -64,29 +64,3 @@ def _column_as_numbers(column: "pd.Series[Any]") -> Array:
         return column.rank().to_numpy()
     # Codes in the order of appearance would give the side away.
     return (pd.util.hash_pandas_object(column.astype(str), index=False).to_numpy() % 2**20).astype(np.float64)
-
-
-def copies(table: Any, y: Array, member: Array) -> dict[str, str]:
-    if isinstance(table, pd.DataFrame):
-        texts = {name: str for name, kind in table.dtypes.items() if kind == np.dtype(object)}
-        hashes = pd.util.hash_pandas_object(table.astype(texts), index=False).to_numpy()
-    elif sparse.issparse(table):
-        table = table.sorted_indices()
-        parts = (np.split(each, table.indptr[1:-1]) for each in (table.indices, table.data))
-        hashes = np.array([hash(columns.tobytes() + values.tobytes()) for columns, values in zip(*parts, strict=True)])
-    else:
-        hashes = np.array([hash(row.tobytes()) for row in table])
-    hashes = hashes.astype(np.uint64) ^ pd.util.hash_array(y)
-    count, total = np.isin(hashes[~member], hashes[member]).sum(), (~member).sum()
-    found = {"rows_in_both": f"Test rows that are also training rows: {count:,} of {total:,}."} if count else {}
-    # Where rows can take only a few values, copies are what the population is like.
-    are_varied = len(np.unique(hashes[member])) > member.sum() / 2
-    return found | ({"duplicated_rows": ""} if are_varied and count >= DUPLICATED_FROM * total else {})
-
-
-def shared_people(sides: Sides) -> dict[str, str]:
-    if sides.people is None:
-        return {}
-    if not len(both := np.intersect1d(sides.people[sides.member], sides.people[~sides.member])):
-        return {}
-    return {"people_in_both": f"People with rows on both sides: {len(both):,} of {sides.people.max() + 1:,}."}

@@ -1,7 +1,6 @@
 """The references of a model that the user already has: which rows each trains on, and what a worker is sent."""
 
 import hashlib
-import math
 import pickle
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import joblib
 import numpy as np
 
+from leakgrid_workers.audit.one_model import can_be_attacked, fewest_a_side
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.seeds import Stream, generator
@@ -21,7 +21,7 @@ from leakgrid_workers.user_code.pickles import steady, with_its_code
 
 MAX_REFERENCES = 1024
 MAX_REFERENCE_ROWS = 50_000_000
-_FEWEST_A_SIDE = 2
+USUAL_REFERENCES = 16
 
 
 @dataclass(frozen=True)
@@ -49,37 +49,36 @@ class GivenRows:
 def assign_rows(n: int, people: Array, references: int) -> Array:
     """Return which rows each reference trains on: n of them, or with several rows a person as near to n as can be.
 
-    Each leaves out the people who have been left out least so far, in random order. So more references only add to
-    the earlier ones, and nothing depends on which rows the model had.
+    The first n rows are the model's. Each reference leaves out the people who have been left out least so far, in
+    random order, so it doesn't depend on which rows the model had. If one side is too large for all of its rows to be
+    both in and out of enough references, the rest of it stays where it was, and is not attacked.
     """
     if references * len(people) > MAX_REFERENCE_ROWS:
         raise InputError(
             f"references × rows may be at most {MAX_REFERENCE_ROWS:,}, not {references} × {len(people):,}."
         )
-    sizes, others = np.bincount(people), len(people) - n
-    times_out, found = np.zeros(len(sizes), np.int64), list[Array]()
-
-    def is_enough() -> bool:
-        return min(times_out.min(), len(found) - times_out.max()) >= _FEWEST_A_SIDE
-
-    needed = math.ceil(_FEWEST_A_SIDE * len(people) / min(n, others))
-    while len(found) < references or (not is_enough() and max(needed, len(found)) <= 2 * references):
-        order = np.argsort(times_out + generator(Stream.REFERENCE_ROWS, 0, n, len(found)).random(len(sizes)))
-        count = 1 + np.abs(sizes[order].cumsum()[:-1] - others).argmin()
-        found.append(np.ones(len(sizes), dtype=bool))
-        found[-1][order[:count]] = False
-        times_out += ~found[-1]
-    if len(found) > references or not is_enough():
-        raise InputError(
-            f"With {n:,} training rows and {others:,} test rows, references must be at least "
-            f"{max(needed, len(found))}, not {references}. Each trains on as many rows as the model did, and every row "
-            "must be in two of them and out of two."
-        )
-    return np.stack(found)[:, people]
+    sizes, is_member = np.bincount(people), np.bincount(people, np.arange(len(people)) < n) > 0
+    is_larger = is_member == (2 * n > len(people))
+    room = sizes[~is_larger].sum() * (references / fewest_a_side(references) - 1)
+    larger = generator(Stream.REFERENCE_ROWS, 1, n, 0).permutation(np.flatnonzero(is_larger))
+    pool = np.sort(
+        np.r_[np.flatnonzero(~is_larger), larger[: max(1, np.searchsorted(sizes[larger].cumsum(), room, "right"))]]
+    )
+    times_out, others = np.zeros(len(pool)), sizes[pool][~is_member[pool]].sum()
+    found = np.tile(is_member, (references, 1))
+    for index, trained_on in enumerate(found):
+        order = np.argsort(times_out + generator(Stream.REFERENCE_ROWS, 0, n, index).random(len(pool)))
+        left_out = order[: 1 + np.abs(sizes[pool][order].cumsum()[:-1] - others).argmin()]
+        trained_on[pool], trained_on[pool[left_out]] = True, False
+        times_out[left_out] += 1
+    attacked = can_be_attacked(found)
+    if min(sizes[attacked & is_member].sum(), sizes[attacked & ~is_member].sum()) < 2:
+        raise InputError(f"There are too few people to split among {references} references.")
+    return found[:, people]
 
 
 def recipe_of(model: Any, fit: Any, scored: Scored) -> tuple[bytes, str]:
-    """Return what makes a reference, pickled, and a hash that changes whenever its models would."""
+    """Return what makes a reference, pickled, and a hash of that."""
     if fit is not None and not callable(fit):
         raise InputError(f"fit must be a function fit(X, y) that returns a trained model, not a {type(fit).__name__}.")
     if fit is not None:
@@ -92,6 +91,11 @@ def recipe_of(model: Any, fit: Any, scored: Scored) -> tuple[bytes, str]:
             raise InputError(
                 "Part of the model is frozen, so its clones would not be trained afresh. "
                 "Pass fit=..., a function fit(X, y) that trains all of a new model and returns it."
+            )
+        if any(isinstance(value, str) and value == "precomputed" for value in model.get_params().values()):
+            raise InputError(
+                "The model's kernel or metric is precomputed, so its columns stand for its own training rows, and a "
+                "clone can't be trained on others. Audit a pipeline or a function that computes it from the rows."
             )
         pickled, of_the_model = with_its_code(clone(model), "The model"), b""
     else:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 from pathlib import Path
 from typing import Literal
@@ -21,8 +21,17 @@ from leakgrid_workers.data.own.tabular import read_subgroups
 from leakgrid_workers.data.own.targets import read_ids, read_people
 from leakgrid_workers.data.own.values import Column, with_gaps
 from leakgrid_workers.data.subgroups import BY_LABEL, name_beside_classes
-from leakgrid_workers.existing import likeness
-from leakgrid_workers.existing.scored import Fil, Scored, check_class_order, check_size, classes_by_position, saturation
+from leakgrid_workers.existing import likeness, overlap
+from leakgrid_workers.existing.scored import (
+    Fil,
+    Scored,
+    check_class_order,
+    check_size,
+    classes_by_position,
+    refuse_classes,
+    rounding,
+    saturation,
+)
 from leakgrid_workers.outputs import Outputs
 
 _MEMBER = ("true", "1", "yes", "y", "t", "train", "training", "member", "in")
@@ -94,11 +103,16 @@ def _read(settings: FileData, layout: Layout) -> tuple[Scored, list[str]]:
     named = [sheet.name(name, option) for name in layout.outputs]
     if len(set(named) - {sheet.name(layout.member, "member"), sheet.name(layout.label, "label")}) < len(named):
         raise InputError(f"--{option} names a column twice, or the column of --member or --label.")
-    habits = {".": "."} if layout.kind == "values" else _ALWAYS_DECIMAL
-    values = np.column_stack([_numbers(column(name, option), settings.decimal, habits) for name in named])
+    numeric = [column(name, option) for name in named]
+    numeric += [column(layout.label, "label")] if layout.kind == "values" else []
+    mark = settings.decimal or _decimal_mark(numeric, layout.kind == "values")
+    habits = _ALWAYS_DECIMAL if layout.kind != "values" else {} if sheet.semicolons else {".": "."}
+    values = np.column_stack([_numbers(each, mark, habits) for each in numeric[: len(named)]])
+    if layout.kind == "probabilities":
+        refuse_classes(values, np.array([0, 1]), "If they really are probabilities, give a column for each class.")
     outputs, notes = Outputs.checked(layout.kind, values, place), list(sheet.remarks)
     if layout.kind == "values":
-        y, classes = _numbers(column(layout.label, "label"), settings.decimal, habits), None
+        y, classes = _numbers(numeric[-1], mark, habits), None
     else:
         y, classes = _classes(column(layout.label, "label", has_markers=False), member, named, layout.classes)
         taken = ", ".join(classes[:12])
@@ -109,16 +123,29 @@ def _read(settings: FileData, layout: Layout) -> tuple[Scored, list[str]]:
     people = read_people(column(layout.group, "group", has_markers=False)) if layout.group else None
     ids = read_ids(column(layout.id, "id", has_markers=False), len(member))[0] if layout.id else None
     by = [name for name in layout.by if name != layout.label and (name != BY_LABEL or name in sheet.columns)]
-    subgroups = {
-        name_beside_classes(name): read_subgroups(column(name, "by"), settings.decimal, {".": "."}, False)
-        for name in by
-    }
-    sides = Sides(member, people.codes if people else None)
-    table = pd.DataFrame({name: each.codes for name, each in subgroups.items()}, index=pd.RangeIndex(len(y)))
-    cautions = likeness.shift(table, y, sides) | likeness.shared_people(sides) | saturation(outputs, y)
+    subgroups = {name_beside_classes(name): read_subgroups(column(name, "by"), mark, {".": "."}, False) for name in by}
+    whose = people.codes if people else None
+    kept, cautions = overlap.strangers(member, whose, np.zeros(len(y), bool))
     names = Names(ids, classes and plainest(classes), plainest(people.names) if people else None)
     description, fil = f"predictions in {Path(settings.path).name}", Fil("no_fil_predictions_only")
-    return Scored(description, outputs, y, member, names, sides.people, subgroups, fil, cautions), notes
+    scored = Scored(description, outputs, y, member, names, whose, subgroups, fil).of_rows(kept)
+    table = pd.DataFrame({name: each.codes for name, each in scored.subgroups.items()}, index=pd.RangeIndex(len(kept)))
+    cautions |= likeness.shift(table, scored.y, Sides(scored.member, scored.people))
+    cautions |= saturation(scored.outputs, scored.y) | rounding(scored.outputs, scored.y, scored.member)
+    return replace(scored, cautions=cautions), notes
+
+
+def _decimal_mark(columns: list[Column], can_be_thousands: bool) -> str | None:
+    """Return the file's one decimal mark, if some column shows it for certain."""
+    shown = {each.marks: each.name for each in columns if len(each.marks) == 1}
+    if not can_be_thousands:
+        shown |= {each.sign: each.name for each in columns if len(each.marks) == 2 and each.sign}
+    if len(shown) > 1:
+        raise InputError(
+            f"Column {shown['.']!r} has decimal points and column {shown[',']!r} has decimal commas. A file has one "
+            "convention, so save it again with one."
+        )
+    return next(iter(shown), None)
 
 
 def _membership(column: Column) -> Array:

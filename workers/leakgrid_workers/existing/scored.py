@@ -1,6 +1,6 @@
 """What an audit of an existing model starts from, however the model was handed over."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ MAX_OUTPUTS = 100_000_000
 _ROWS_RANKED = 50_000
 _MOST_CLASSES_MATCHED = 1000
 _SATURATED_FROM = 0.1
+_MOST_CLASSES = 100
+_MOST_DECIMALS, _TIED_FROM = 4, 0.01
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,33 @@ class Scored:
     cautions: dict[str, str] = field(default_factory=dict)
     """Flags about the rows, each with a sentence that gives its particulars."""
 
+    def of_rows(self, kept: Array) -> "Scored":
+        """Keep only these rows, which have all the training ones. Each keeps its id."""
+        if len(kept) == len(self.y):
+            return self
+        values, answers, ids = self.outputs.values, self.outputs.answers, self.names.ids or range(len(self.y))
+        people, whose = (None, None) if self.people is None else np.unique(self.people[kept], return_inverse=True)
+        names = replace(
+            self.names, ids=_chosen(ids, kept), people=None if people is None else _chosen(self.names.people, people)
+        )
+        outputs = replace(self.outputs, values=values[kept], answers=None if answers is None else answers[kept])
+        subgroups = {name: replace(each, codes=each.codes[kept]) for name, each in self.subgroups.items()}
+        y, member = self.y[kept], self.member[kept]
+        return replace(self, outputs=outputs, y=y, member=member, names=names, people=whose, subgroups=subgroups)
+
     def signals(self) -> Signals:
         order, n = np.argsort(~self.member, kind="stable"), int(self.member.sum())
         rows = {"example_id": np.arange(len(order)), "label": self.y, **self.outputs.predictions(self.y)}
         answers = rows["logits"].argmax(axis=1) if self.names.classes else rows.pop("logits")
+        answers = answers if self.outputs.answers is None else self.outputs.answers
         rows |= {} if self.people is None else {"person": self.people}
         fil = {} if self.fil.eta is None else dict.fromkeys(("fil", "fil_features"), self.fil.eta[None])
         models = {"collapsed_share": np.array([float(not np.ptp(answers) and np.ptp(self.y) > 0)])}
         return Signals.split(n, {name: values[order][None] for name, values in rows.items()}, fil, {}, models)
+
+
+def _chosen(names: Any, positions: Array) -> list[Any]:
+    return [names[position] for position in positions]
 
 
 def check_size(members: int, others: int, outputs: int = 1) -> None:
@@ -117,3 +138,23 @@ def saturation(outputs: Outputs, y: Array) -> dict[str, str]:
     if share < _SATURATED_FROM or doubts.min(initial=1, where=doubts > 0) >= ROUNDED_AWAY / 2:
         return {}
     return {"saturated_outputs": f"That is so for {share:.0%} of the rows."}
+
+
+def refuse_classes(values: Array, labels: Array, remedy: str) -> None:
+    """Refuse a lone output that is always one of a few labels. It would be read as a probability or a number."""
+    classes = np.unique(labels) if labels.dtype.kind in "fiub" else np.array([0, 1])
+    if values.size == len(values) and len(classes) <= _MOST_CLASSES and np.isin(values, [*classes, 0, 1]).all():
+        raise InputError(f"The model's outputs are whole numbers, which look like classes. {remedy}")
+
+
+def rounding(outputs: Outputs, y: Array, member: Array) -> dict[str, str]:
+    """Return a flag if the outputs have few decimals, and so tie many training rows with test rows."""
+    values = outputs.values[:_ROWS_RANKED]
+    fits = (np.allclose(values, values.round(each), rtol=2e-7, atol=1e-9) for each in range(_MOST_DECIMALS + 1))
+    if (decimals := next((each for each, does in enumerate(fits) if does), None)) is None:
+        return {}
+    codes = np.unique(outputs.predictions(y)["margin"].round(9), return_inverse=True)[1]
+    members, others = (np.bincount(codes[side], minlength=codes.max() + 1) / side.sum() for side in (member, ~member))
+    if (tied := members @ others) < _TIED_FROM and not (outputs.kind == "probabilities" and decimals <= 2):
+        return {}
+    return {"coarse_outputs": f"They have {decimals} decimals, and {tied:.1%} of the pairs of rows tie."}

@@ -1,6 +1,8 @@
 """What in a user's data would make the results mislead."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,13 @@ from leakgrid_workers.data.own.targets import Target
 from leakgrid_workers.data.own.values import Column, Levels, gist
 
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|mrn|ssn)$|[a-z]I[dD]$")
+_PERSON_NAME = re.compile(
+    r"(?i)(patient|person|subject|participant|customer|client|user|student|employee|respondent)"
+    r"[\W_]?(id|no|nr|nbr|num|number|code|key|name)?"
+)
+_MOST_ROWS_A_PERSON = 20
+"""On average. Beyond that, an id is more likely that of a shop or a site."""
+_FEWEST_PEOPLE = 10
 _ID_FROM_ROWS = 30
 _SPARSE_ID_FROM_ROWS = 10
 _ROWS_COMPARED = 20_000
@@ -22,6 +31,17 @@ def spelt_alike(name: str, feature: Array | Levels) -> list[str]:
     if not isinstance(feature, Levels) or len({gist(level) for level in feature.names}) == len(feature.names):
         return []
     return [f"Column {name!r} has values that differ only in case or form. Each is a category of its own."]
+
+
+def is_person(name: str, distinct: Sequence[Any], rows: int) -> bool:
+    """Whether a column is an id that repeats, by its name or by values such as P1, P2 and P3."""
+    if not _FEWEST_PEOPLE <= len(distinct) < rows:
+        return False
+    if _PERSON_NAME.fullmatch(name):
+        return True
+    stem = re.match(r"([^\W\d]\D*)\d+$", str(distinct[0])) if len(distinct) >= _ID_FROM_ROWS else None
+    is_numbered = stem and all(re.fullmatch(rf"{re.escape(stem[1])}\d+", str(each)) for each in distinct)
+    return bool(is_numbered or _ID_NAME.search(name)) and _MOST_ROWS_A_PERSON * len(distinct) > rows
 
 
 def like_an_id(name: str, feature: Array | Levels, missing: Array) -> list[Fault]:
@@ -36,9 +56,12 @@ def like_an_id(name: str, feature: Array | Levels, missing: Array) -> list[Fault
         # A quantity such as an income can differ in every row too. It would not be in order, or fill its range.
         is_serial = is_like and ((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(missing))
         remedy = remedy if is_serial or len(values) >= 1000 else {}
-    if _ID_NAME.search(name):
+    names = feature.names if isinstance(feature, Levels) else range(distinct)
+    if not missing.any() and is_person(name, names, len(values)):
+        is_like, remedy = True, {"group": name}
+    elif _ID_NAME.search(name):
         is_like = True
-        if not missing.any() and distinct > len(values) / 20:
+        if not missing.any() and _MOST_ROWS_A_PERSON * distinct > len(values):
             remedy = {"id" if distinct == len(values) else "group": name}
         else:
             remedy = {"drop": name} if 2 * distinct > len(values) else {}

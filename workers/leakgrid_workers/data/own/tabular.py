@@ -133,15 +133,17 @@ class _Reader:
             values = self._numbers(column, is_declared=task == "regression")
         if task == "classification" and values is not None and (values % 1).any():
             values = None  # codes such as 1.1 and 1.10
+        if as_written and values is not None and len(column.levels(is_declared=True).names) > len(np.unique(values)):
+            values = None  # codes such as 250 and 250.0
         if values is None and not (as_written or markers_of(self.config.not_missing, column.name)):
             refuse_placeholder(column)
-        return read_target(column, values, task, train_rows, has_header)
+        return read_target(column, values, task, train_rows, has_header, as_written)
 
     def feature(self, column: Column, role: str) -> Array | Levels:
         if role == "codes":
             return self._codes(column)
         values = None if role == "categories" else self._numbers(column, is_declared=role == "numbers")
-        return _with_missing_level(column.levels()) if values is None else values
+        return _with_missing_level(column.levels(is_declared=role == "categories")) if values is None else values
 
     def doubts(self, columns: list[Column]) -> list[str]:
         """Name the columns whose values could as well be thousands, if no other column shows which they are."""
@@ -163,7 +165,7 @@ class _Reader:
                 raise
             values = None
         if values is None:
-            return _with_missing_level(column.levels())
+            return _with_missing_level(column.levels(is_declared=True))
         if (bad := ~((values >= 0) & (values <= LARGEST_CODE) & (values % 1 == 0))).any():
             problem = f"is no code from 0 to {LARGEST_CODE:,}. Give it one, or list the column in data.categories."
             raise column.fault(int(bad.argmax()), problem, categories=column.name)
@@ -179,7 +181,7 @@ def read_subgroups(column: Column, mark: str | None, habits: dict[str, str], are
     with suppress(InputError):  # a column that is no feature needn't be all numbers or all words
         if not are_categories and (numbers := column.numbers(mark, habits, is_declared=False)) is not None:
             return Subgroups.of(column.name, numbers)
-    levels = _with_missing_level(column.levels())
+    levels = _with_missing_level(column.levels(is_declared=are_categories))
     return Subgroups(levels.names, levels.codes.astype(np.int16))
 
 

@@ -34,7 +34,14 @@ class Target:
         return f"{len(self.classes):,} classes: {', '.join(shown)}" + (", ..." if len(counts) > 10 else "")
 
 
-def read_target(column: Column, numbers: Array | None, task: str | None, train_rows: int, has_header: bool) -> Target:
+def read_target(
+    column: Column,
+    numbers: Array | None,
+    task: str | None,
+    train_rows: int,
+    has_header: bool,
+    is_declared: bool = False,
+) -> Target:
     """`numbers` is the column as numbers, if it is that. It has no missing cell."""
     notes = []
     if numbers is not None and (task == "regression" or (not task and (numbers % 1).any())):
@@ -50,7 +57,7 @@ def read_target(column: Column, numbers: Array | None, task: str | None, train_r
             )
         names = [f"{value + 0:.15g}" for value in distinct]
     else:
-        levels = column.levels()
+        levels = column.levels(is_declared=is_declared)
         names, codes = levels.names, levels.codes
         if task is None:
             _refuse_twins(column, names, codes)

@@ -101,8 +101,11 @@ class Column:
             )
         return values
 
-    def levels(self, known: Collection[str] = ()) -> Levels:
-        """In alphabetical order, so that the order of the rows doesn't matter. `known` names stay as they are."""
+    def levels(self, known: Collection[str] = (), is_declared: bool = False) -> Levels:
+        """In alphabetical order, so that the order of the rows doesn't matter. `known` names stay as they are.
+
+        In a column that is declared to hold categories, 250 and 250.0 are two of them.
+        """
         try:
             encoded = self.cells.cast(pa.large_string()).dictionary_encode()
         except pa.ArrowException:
@@ -118,9 +121,11 @@ class Column:
         written = [text if text in known else _canonical(text) for text in texts]
         with_points = [text for text in texts if re.fullmatch(r"\w*\d\.\d+", text)]
         stems = {text.rstrip("0") for text in with_points}
-        if len(stems) < len(with_points) and any(stem[-1] != "." for stem in stems):
-            # Last zeros count in codes such as 250.0, 250.00 and 250.01, and then 250 is another.
-            written = [_canonical(text, trims_zeros=False) for text in texts]
+        # Last zeros count in codes such as 250.0, 250.00 and 250.01, and then 250 is another.
+        are_codes = len(stems) < len(with_points) and any(stem[-1] != "." for stem in stems)
+        whole = [_canonical(text, trims_zeros=False) for text in texts]
+        if are_codes or (is_declared and len(set(written)) < len(set(whole))):
+            written = whole
         names = sorted(set(written))
         places = np.array([*map(names.index, written), -1])
         return Levels(names, places[encoded.indices.fill_null(-1).to_numpy()])
@@ -134,16 +139,17 @@ class Column:
 
     def could_be_thousands(self, habits: dict[str, str]) -> bool:
         """Whether values such as 2.107 are read as fractions, though they would do as thousands too."""
-        return len(self.marks) > 1 and self._first("[.,]") >= 0 and habits.get(self._sign) == self._sign
+        return len(self.marks) > 1 and habits.get(self.sign) == self.sign
 
     @property
-    def _sign(self) -> str:
-        return "," if self._first(",") >= 0 else "."
+    def sign(self) -> str:
+        """The point or the comma that its values have, if any."""
+        return next((each for each in ",." if self._first(f"[{each}]") >= 0), "")
 
     def _mark(self, marks: list[str], habits: dict[str, str]) -> str:
         if len(marks) == 1 or (index := self._first("[.,]")) < 0:
             return marks[0]
-        sign, other = self._sign, {",": "point", ".": "comma"}
+        sign, other = self.sign, {",": "point", ".": "comma"}
         sizes, has_sign = np.abs(self._parse(sign)), pc.match_substring(self._plain, sign).fill_null(False)
         has_sign = has_sign.to_numpy(zero_copy_only=False)
         # 2.107 beside 900 is more likely a thousand than a fraction. It takes more to overrule other columns.

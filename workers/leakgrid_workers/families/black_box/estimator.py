@@ -29,15 +29,14 @@ def train(work: Work) -> Trained:
     with _imported(work):
         model = fitted(_recipe(work), _inputs(work)[: rows.n], rows.y[: rows.n].copy(), seed)
         outputs = predict(model, _inputs(work), np.arange(data.num_classes) if data.labels else None)
-        weights: Arrays = {outputs.kind: outputs.values}
+        weights = outputs.stored()
         with contextlib.suppress(pickle.PicklingError, TypeError):  # only `rebuild` needs it
             weights |= {"pickle": np.frombuffer(cloudpickle.dumps(model), np.uint8)} if work.is_target else {}
     return Trained(weights)
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
-    kind: Any = next(name for name in weights if name != "pickle")
-    return predicted_signals(work.rows[0], Outputs(kind, weights[kind]).predictions(work.rows[0].y))
+    return predicted_signals(work.rows[0], Outputs.of_stored(weights).predictions(work.rows[0].y))
 
 
 def rebuild(work: Work, weights: Arrays) -> Any:

@@ -40,8 +40,6 @@ class _TorchFamily(Family):
 
     def notes(self, recipe: Recipe, scoring: Scoring) -> list[str]:
         found, privacy = [], recipe.privacy
-        if isinstance(recipe.model, OwnModel) and recipe.model.trial(recipe.data).is_random:
-            found.append("The model is random even in eval mode, so the attacks see noise and understate leakage.")
         if not recipe.model.can_be_attacked(recipe.data):
             found.append("The model passes no gradient to its input, so it gets no adversarial attack.")
         if isinstance(recipe.model, OwnModel) and (names := recipe.model.misread_codes(recipe.data)):
@@ -63,7 +61,8 @@ class _TorchFamily(Family):
             "dp_unprotected_scaling": data.fitted_on == "members" or not data.labels,
             "dp_by_row": isinstance(data, OwnData) and data.settings.group,
         }
-        return [flag for flag in raised if raised[flag] and recipe.privacy]
+        is_random = isinstance(recipe.model, OwnModel) and recipe.model.trial(data).is_random
+        return [flag for flag in raised if raised[flag] and recipe.privacy] + ["random_outputs"] * is_random
 
     def fil_kind(self, recipe: Recipe, scoring: Scoring) -> str:
         if recipe.privacy:
