@@ -14,6 +14,7 @@ from leakgrid_workers.audit.attacks import attacks_for
 from leakgrid_workers.audit.one_model import audit_one_model
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.own.names import Names
+from leakgrid_workers.existing.overlap import unnamed_people
 from leakgrid_workers.existing.references import assign_rows
 from leakgrid_workers.existing.scored import Fil, Scored
 from leakgrid_workers.outputs import Outputs
@@ -40,6 +41,8 @@ def trial(seed: int, people: int, most_rows: int, references: int, knows_people:
     member, groups = person < 0.6 * people, person if most_rows > 1 and knows_people else None
     model = _outputs(*_rows(rng, people, most_rows)[:2], x)
     signals = Scored("", model, y, member, Names(None, [0, 1]), groups, {}, Fil(None)).signals()
+    if groups is None and unnamed_people(x, member):
+        return {}  # its intervals are said to be too narrow, and its gate can't pass
     known = {}
     if references:
         trained_on = assign_rows(int(member.sum()), person, references)
@@ -50,13 +53,13 @@ def trial(seed: int, people: int, most_rows: int, references: int, knows_people:
 
 
 def simulate(trials: int, people: int, most_rows: int, references: int, knows_people: bool = True) -> dict[str, Array]:
-    """Return for each metric its mean, and the share of intervals that hold its true value."""
+    """Return for each metric its mean, the share of intervals that hold its true value, and how many there are."""
     found = defaultdict(list)
     for seed in range(trials):
         metrics = trial(seed, people, most_rows, references, knows_people)
-        for name in TRUTH.keys() & metrics.keys():
+        for name in (name for name in TRUTH if f"{name}_low" in metrics):
             found[name].append((metrics[name], metrics[f"{name}_low"] <= TRUTH[name] <= metrics[f"{name}_high"]))
-    return {name: np.mean(found[name], axis=0) for name in TRUTH if name in found}
+    return {name: np.r_[np.mean(found[name], axis=0), len(found[name])] for name in TRUTH if name in found}
 
 
 def main() -> None:
@@ -68,6 +71,8 @@ def main() -> None:
         "1,000 rows, 16 references": (1000, 1, 16),
         "150 people": (150, 12, 0),
         "150 people, 16 references": (150, 12, 16),
+        "1,000 rows, 4 references": (1000, 1, 4),
+        "125 people": (125, 12, 0),
         "30 people": (30, 12, 0),
         "150 people, but no group given": (150, 12, 0, False),
     }
@@ -75,7 +80,10 @@ def main() -> None:
         results = simulate(trials, *case)
         print(
             title,
-            *(f"  {name}: mean {mean:.4f}, covered {share:.1%}" for name, (mean, share) in results.items()),
+            *(
+                f"  {name}: mean {each[0]:.4f}, covered {each[1]:.1%} of {each[2]:,.0f}"
+                for name, each in results.items()
+            ),
             sep="\n",
             flush=True,
         )

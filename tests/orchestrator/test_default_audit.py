@@ -97,6 +97,8 @@ def test_people_on_both_sides_are_left_out_whether_their_column_is_named_or_only
 def test_visits_with_no_id_are_noticed_as_near_copies(audit):
     train, test = split_by_row(list("abcd"))
     assert "near_copies" in why_it_fails(audit(forest(*train), train, test), "membership_auc")
+    by_person = [(rows[list("abcd")], rows["y"]) for rows in (visits(200, seed) for seed in (0, 1))]
+    assert "rows_in_clusters" in why_it_fails(audit(forest(*by_person[0]), *by_person), "membership_auc")
 
 
 def test_rounded_outputs_cannot_pass_and_labels_are_refused(audit):

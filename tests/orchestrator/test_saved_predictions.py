@@ -11,6 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import leakgrid
 from helpers import visits
+from leakgrid.terminal.tables import plain_rows
 from leakgrid_workers.data.own.config import FileData
 from leakgrid_workers.existing.saved import Layout, read_saved
 
@@ -54,7 +55,7 @@ def test_the_command_gives_the_numbers_of_the_call_and_then_gates_lists_and_dele
     assert re.search(rf"Judged scores {saved.id[:8]} of 20\d\d-.*, from predictions in scores.csv", failed)
     passed = project.call("check", "scores", "--max=membership_auc=0.99", "--min=test_accuracy=30%", "--format=json")
     in_python = saved.check(max={"membership_auc": 0.99}, min={"test_accuracy": 0.3})
-    assert json.loads(passed.stdout) == json.loads(in_python.to_json(orient="records", double_precision=15))
+    assert json.loads(passed.stdout) == plain_rows(in_python)
     assert in_python["metric"].tolist() == ["membership_auc", "person_leakage_auc", "test_accuracy"]
 
     listed = pd.read_csv(io.StringIO(project.call("list", "--format=csv").stdout))

@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from helpers import from_losses, job_for, signals_of
 from leakgrid_workers.audit.cell import audit
+from leakgrid_workers.audit.flags import UNTRIED
 from leakgrid_workers.audit.intervals import estimate
 from leakgrid_workers.audit.measures import auc, tpr_at
 from leakgrid_workers.base.arrays import pack, unpack
@@ -144,10 +145,10 @@ def test_fgsm_training_that_only_looks_robust_is_flagged():
         return audit(Signals.join([signals_of(replace(job, first=repeat)) for repeat in range(2)]), 2, ATTACKS)
 
     broken = audited("fgsm", 0.3)
-    assert broken.flags == ["catastrophic_overfitting", "few_repeats"]
+    assert broken.flags == ["catastrophic_overfitting", "few_repeats", UNTRIED]
     assert broken.metrics["train_fgsm_accuracy"] > 0.6
     assert broken.metrics["robust_accuracy"] < 0.1  # which is PGD's verdict, whatever the method
-    assert audited("fgsm", 0.1).flags == ["few_repeats"]
+    assert audited("fgsm", 0.1).flags == ["few_repeats", UNTRIED]
 
 
 def test_one_useless_repeat_among_good_ones_is_flagged():
@@ -193,10 +194,10 @@ def test_a_gap_that_descent_has_moved_is_flagged_though_most_weights_are_right()
     short = gaussian_audit(20, "pgd", 0.5, 500, epochs=60)
     assert short.metrics["distance_to_minimiser"] < 0.05
     assert "not_converged" in short.flags
-    assert not gaussian_audit(20, "pgd", 0.5, 500).flags
+    assert gaussian_audit(20, "pgd", 0.5, 500).flags == [UNTRIED]
 
     leftover = gaussian_audit(2, "pgd", 4, 500)
-    assert leftover.flags == ["descent_bias"]
+    assert leftover.flags == ["descent_bias", UNTRIED]
     corrected = [leftover.metrics[f"loss_gap_{end}"] - leftover.metrics["descent_bias"] for end in ("low", "high")]
     assert np.mean(corrected) == pytest.approx(0.0035, abs=corrected[1] - corrected[0])
 

@@ -6,9 +6,9 @@ from audit_coverage import simulate
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from leakgrid_workers.audit.one_model import can_be_attacked
 from leakgrid_workers.audit.over_rows import Sides, clopper_pearson
 from leakgrid_workers.audit.ranks import Standing
-from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.references import assign_rows
 from leakgrid_workers.signals import from_probabilities
 
@@ -73,7 +73,7 @@ def test_a_rates_interval_allows_for_its_threshold():
 
 @pytest.mark.parametrize("most_rows", [1, 12])
 def test_a_model_that_saw_neither_side_reads_a_half(most_rows):
-    mean, covered = simulate(400, 100, most_rows, references=0)["leakage_auc"]
+    mean, covered, _ = simulate(400, 100, most_rows, references=0)["leakage_auc"]
     assert abs(mean - 0.5) < 0.01
     assert covered >= 0.93
 
@@ -86,13 +86,18 @@ def test_references_train_on_n_rows_and_every_row_is_in_two_and_out_of_two(n, ot
     assert (assign_rows(n, np.arange(n + others), references + 3)[:references] == trained_on).all()
 
 
-def test_references_keep_a_persons_rows_together_and_too_few_are_refused():
+def test_references_keep_a_persons_rows_together():
     people = np.repeat(np.arange(60), np.arange(60) % 5 + 1)
     trained_on = assign_rows(120, people, 12)
     assert (trained_on == trained_on[:, np.searchsorted(people, people)]).all()
     assert np.abs(trained_on.sum(axis=1) - 120).max() <= 2
-    with pytest.raises(InputError, match="references must be at least 20, not 16"):
-        assign_rows(90, np.arange(100), 16)
+
+
+@pytest.mark.parametrize(("n", "attacked"), [(990, (70, 10)), (10, (10, 70))])
+def test_on_a_lopsided_split_all_of_the_smaller_side_is_attacked(n, attacked):
+    trained_on = assign_rows(n, np.arange(1000), 16)
+    can = can_be_attacked(trained_on)
+    assert ((trained_on.sum(axis=1) == n).all(), can[:n].sum(), can[n:].sum()) == (True, *attacked)
 
 
 def test_probabilities_of_zero_and_one_keep_their_order_and_their_ties():

@@ -41,11 +41,15 @@ def _where(found: Findings, row: Row) -> str:
     return f", for {cell_label(row, found.axes)}" if len(found.judged) > 1 else ""
 
 
+def _reading(row: Row, metric: str, form: str) -> str:
+    is_low = with_effect(understating(row), Effect.UNDERSTATES, Effect.HIDES)
+    return "at least " * bool(is_low) + ranged(row, metric, form)
+
+
 def how_much(found: Findings) -> str:
     if not (size := found.size):
         return ""
-    worst, value = size.worst, ranged(size.worst, "leakage_auc", ".3f")
-    value = "at least " * bool(with_effect(understating(worst), Effect.UNDERSTATES, Effect.HIDES)) + value
+    worst, value = size.worst, _reading(size.worst, "leakage_auc", ".3f")
     if len(found.judged) == 1:
         again = f"Measured again on {worst['repeats']:,} fresh repeats by" if found.kind == "search" else "By"
         parts = [f"{again} the {ATTACKS[worst['leakage_attack']].label} attack, the leakage AUC is {value}, {_SCALE}."]
@@ -67,7 +71,7 @@ def how_much(found: Findings) -> str:
             f"It is {row['leakage_auc']:.3f} for {cell_label(row, found.axes)}, but too few non-members inflate that."
         )
     if "person_leakage_auc" in (row := size.by_person):
-        value, where = ranged(row, "person_leakage_auc", ".3f"), "" if row is worst else _where(found, row)
+        value, where = _reading(row, "person_leakage_auc", ".3f"), "" if row is worst else _where(found, row)
         parts.append(f"With all of a person's rows to go on, the AUC is {value}{where}.")
     return " ".join(parts)
 
@@ -81,8 +85,8 @@ def naming(found: Findings) -> str:
     if row.get("leakage_tpr_at_1pct_high", 1) < CHANCE["leakage_tpr_at_1pct"]:
         return "The attack's highest scores are shared by many unseen rows, so it singles out nobody."
     return (
-        f"An attacker who wrongly accuses 1% of unseen rows can name {ranged(row, 'leakage_tpr_at_1pct', '.1%')} of "
-        f"the training rows{_where(found, row)}. Guessing names 1%."
+        f"An attacker who wrongly accuses 1% of unseen rows can name {_reading(row, 'leakage_tpr_at_1pct', '.1%')} "
+        f"of the training rows{_where(found, row)}. Guessing names 1%."
     )
 
 

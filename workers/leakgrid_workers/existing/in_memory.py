@@ -95,8 +95,9 @@ def score_model(
         all_labels = all_labels.set_axis(both.index)
     if len(kept) < len(y):
         table, both, all_labels = (take(each, kept) for each in (table, both, all_labels))
-    cautions |= likeness.shift(table, scored.y, Sides(scored.member, scored.people))
-    cautions |= overlap.near_copies(table, scored.member) if people is None else {}
+    unnamed = overlap.unnamed_people(table, scored.member) if people is None else {}
+    # A person's rows would give their side away, which is no sign of another population.
+    cautions |= unnamed or likeness.shift(table, scored.y, Sides(scored.member, scored.people))
     cautions |= saturation(scored.outputs, scored.y)
     if not hasattr(model, "get_params"):  # an estimator's own outputs are all that it knows, however coarse
         cautions |= rounding(scored.outputs, scored.y, scored.member)

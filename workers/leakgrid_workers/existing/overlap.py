@@ -66,6 +66,14 @@ def _hashes(table: Any) -> Array:
     ).astype(np.uint64)
 
 
+def unnamed_people(table: Any, member: Array) -> dict[str, str]:
+    """Flag near-copies across the two sides, or else among all rows, which a split by person leaves within a side."""
+    if across := near_copies(table, member):
+        return across
+    among = near_copies(table, np.random.default_rng(0).random(len(member)) < 0.8)
+    return {"rows_in_clusters": among["near_copies"]} if among else {}
+
+
 def near_copies(table: Any, member: Array) -> dict[str, str]:
     """Flag the test rows if many lie far nearer to a training row than chance allows, as a person's visits do.
 
