@@ -41,7 +41,7 @@ def trial(seed: int, people: int, most_rows: int, references: int, knows_people:
     member, groups = person < 0.6 * people, person if most_rows > 1 and knows_people else None
     model = _outputs(*_rows(rng, people, most_rows)[:2], x)
     signals = Scored("", model, y, member, Names(None, [0, 1]), groups, {}, Fil(None)).signals()
-    if groups is None and unnamed_people(x, member):
+    if unnamed_people(x, y, member, groups):
         return {}  # its intervals are said to be too narrow, and its gate can't pass
     known = {}
     if references:

@@ -1,5 +1,6 @@
 """The gate judges the latest attempt under a name, whatever became of it."""
 
+import signal
 import subprocess
 import sys
 
@@ -49,6 +50,13 @@ def test_nor_does_one_that_is_killed(audit, passes, tmp_path):
 def test_nor_does_a_spec_that_is_refused(passes, tmp_path):
     with pytest.raises(leakgrid.InputError):
         leakgrid.run({"name": "model", "data": "digits", "model": "mpl", "grid": {"n": 10}}, home=tmp_path / "home")
+    assert not passes()
+
+
+def test_nor_does_a_sweep_that_is_stopped_before_it_trains(passes, tmp_path, monkeypatch):
+    monkeypatch.setattr("leakgrid.runs.coordinator.rehearsed", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        leakgrid.run({"name": "model", "data": "digits", "model": "mlp", "grid": {"n": 10}}, home=tmp_path / "home")
     assert not passes()
 
 

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 import torch
 from lightgbm import LGBMClassifier
+from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
@@ -67,16 +68,38 @@ def test_the_loss_attack_alone_can_prove_a_leak_but_not_its_absence(default_audi
 def test_copies_of_training_rows_are_left_out_and_counted(audit, capsys):
     padded = tuple(np.concatenate([test, train[:500]]) for train, test in zip(TRAIN, TEST, strict=True))
     clean, row = row_of(audit(FOREST, TRAIN, TEST)), row_of(audit(FOREST, TRAIN, padded, progress=True))
-    assert "Of the 900 test rows, 500 are copies of training rows" in " ".join(capsys.readouterr().err.split())
+    assert "Test rows that copy a training row: 500 of 900" in " ".join(capsys.readouterr().err.split())
     assert [row[name] for name in ("leakage_auc", "test_accuracy")] == [clean["leakage_auc"], clean["test_accuracy"]]
-    with pytest.raises(InputError, match=r"600 are copies of training rows\. That leaves too few"):
+    with pytest.raises(InputError, match=r"copy a training row: 600 of 600\. That leaves too few"):
         audit(FOREST, TRAIN, TRAIN)
 
 
-def test_twins_that_a_few_categories_make_by_chance_are_kept(audit):
-    x = (X[:, :5] > 0).astype(float)
+@pytest.mark.parametrize(("columns", "is_sparse"), [(3, False), (3, True), (6, False), (6, True)])
+def test_twins_that_a_few_categories_make_by_chance_are_kept(audit, columns, is_sparse):
+    x = OneHotEncoder(sparse_output=is_sparse).fit_transform(np.digitize(X[:, :columns], [-1, 0, 1]))
     sweep = audit(forest(x[:600], Y[:600]), (x[:600], Y[:600]), (x[600:], Y[600:]))
     assert (len(sweep.examples()), "test_rows_left_out" in row_of(sweep)["flags"]) == (1000, False)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_rows_that_were_oversampled_before_the_split_are_copies_though_both_sides_have_them(audit, form):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers([60, 40, 3, 3, 3], size=(1000, 5)).astype(float), (rng.random(1000) < 0.15).astype(int)
+    chosen = rng.permutation(np.repeat(np.arange(1000), 1 + 5 * y))
+    train, test = ((form(x[side]), y[side]) for side in (chosen[:1200], chosen[1200:]))
+    kept, strangers = (
+        (~audit(forest(*train), train, test).examples()["member"]).sum(),
+        ~np.isin(chosen[1200:], chosen[:1200]),
+    )
+    assert kept == pytest.approx(strangers.sum(), abs=5)
+
+
+def test_a_shops_id_and_a_towns_figures_make_no_person(audit):
+    shop = np.random.default_rng(0).integers(200, size=1000)
+    frame = pd.DataFrame(X[shop]).add_prefix("of_town").assign(shop_id=shop, own=Y ^ (X[:, 0] > 0))
+    train, test = (frame[:600], Y[:600]), (frame[600:], Y[600:])
+    row = row_of(audit(forest(*train), train, test))
+    assert ("person_leakage_auc" in row, row["flags"] & {"near_copies", "rows_in_clusters"}) == (False, set())
 
 
 def split_by_row(columns):
@@ -88,15 +111,18 @@ def test_people_on_both_sides_are_left_out_whether_their_column_is_named_or_only
     train, test = split_by_row([*"abcd", "patient"])
     model, is_stranger = forest(train[0][list("abcd")], train[1]), ~test[0]["patient"].isin(train[0]["patient"])
     expected = row_of(audit(model, train, [each[is_stranger] for each in test], group="patient"))
-    for options in ({"group": "patient"}, {}):
-        row = row_of(audit(model, train, test, **options))
-        assert [row[name] - expected[name] for name in ("leakage_auc", "person_leakage_auc")] == [0, 0]
+    for name, options in (("patient", {"group": "patient"}), ("patient", {}), ("who", {})):
+        sides = [(x.rename(columns={"patient": name}), y) for x, y in (train, test)]
+        row = row_of(audit(model, *sides, **options))
+        assert [row[each] - expected[each] for each in ("leakage_auc", "person_leakage_auc")] == [0, 0]
         assert row["flags"] - expected["flags"] == {"test_rows_left_out"}
 
 
 def test_visits_with_no_id_are_noticed_as_near_copies(audit):
     train, test = split_by_row(list("abcd"))
     assert "near_copies" in why_it_fails(audit(forest(*train), train, test), "membership_auc")
+    useless = np.arange(500), 500 + np.arange(len(test[1]))
+    assert "near_copies" in why_it_fails(audit(forest(*train), train, test, group=useless), "membership_auc")
     by_person = [(rows[list("abcd")], rows["y"]) for rows in (visits(200, seed) for seed in (0, 1))]
     assert "rows_in_clusters" in why_it_fails(audit(forest(*by_person[0]), *by_person), "membership_auc")
 
@@ -136,11 +162,11 @@ def test_references_are_reused_only_if_training_gives_them_again(audit, monkeypa
 
 
 def test_the_choice_among_attacks_costs_little_with_four_references(audit):
-    costs = []
+    x, y, costs = *(each[:568] for each in load_breast_cancer(return_X_y=True)), []
     for seed in range(8):
-        x, y = make_classification(1000, 8, n_informative=5, flip_y=0.2, random_state=seed)
-        model = forest(x[:500], y[:500], min_samples_leaf=1 + seed % 4)
-        row = audit(model, (x[:500], y[:500]), (x[500:], y[500:]), references=4).results().iloc[0]
+        train_x, test_x, train_y, test_y = train_test_split(x, y, test_size=0.5, random_state=seed)
+        model = RandomForestClassifier(20, min_samples_leaf=5, random_state=0).fit(train_x, train_y)
+        row = audit(model, (train_x, train_y), (test_x, test_y), references=4).results().iloc[0]
         costs.append(row.filter(regex=r"^mia_\w+_auc$").max() - row["leakage_auc"])
     assert np.mean(costs) < 0.01
 

@@ -106,9 +106,7 @@ def _overlaps(models: Signals, source: Pool) -> list[str]:
     order, member = np.argsort(source.ids), np.arange(len(ids)) < models.members["loss"].shape[1]
     table = source.stored[order[np.searchsorted(source.ids, ids, sorter=order)]].reshape(len(ids), -1)
     has_copies = overlap.copies(table, y, member)[~member].mean() >= _COPIES_FROM
-    return (
-        ["rows_in_both"] if has_copies else [] if "person" in models.members else [*overlap.near_copies(table, member)]
-    )
+    return ["rows_in_both"] if has_copies else [*overlap.near_copies(table, y, member)]
 
 
 def _by_example(reference: Signals) -> Arrays:

@@ -23,7 +23,7 @@ from leakgrid.reports.outputs import write_outputs
 from leakgrid.reports.sweep import Sweep
 from leakgrid.runs.progress import Display
 from leakgrid.spec.sources import load
-from leakgrid.store.attempts import Attempt, record_refusal
+from leakgrid.store.attempts import Attempt, record_start
 from leakgrid.store.database import open_ledger
 from leakgrid.store.files import explaining_full_disk
 from leakgrid.store.home import Home, PathLike
@@ -82,12 +82,10 @@ def prepare(
             raise InputError("A search needs a floor. Add to the spec, say, search: {min_test_accuracy: 0.9}")
         return plan
 
-    try:
-        return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
-    except InputError:
-        with contextlib.suppress(LeakgridError):  # a spec that can't be read has no name
-            record_refusal(home, str(load(spec, overrides).values.get("name")), "a spec")
-        raise
+    with contextlib.suppress(LeakgridError):  # a spec that can't be read has no name
+        named = load(spec, [each for each in overrides if each.startswith("name=")])
+        record_start(home, str(named.values.get("name")), "a spec")
+    return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
 
 
 def with_data(planner: Callable[[], Plan], home: Home) -> Plan:

@@ -58,7 +58,8 @@ class Attempt:
             ledger.save_attempt(self._record)
 
 
-def record_refusal(home: Home, name: str, source: str) -> None:
+def record_start(home: Home, name: str, source: str) -> None:
+    """Enter an attempt with no result, which stays the latest unless its spec gets as far as running."""
     with open_ledger(home) as ledger:
         if name in ledger.latest_sweeps():
             ledger.save_attempt(AttemptRecord(f"attempt-{uuid.uuid4().hex}", name, source, now := time.time(), now))

@@ -219,13 +219,13 @@ FLAGS = {
         Effect.UNDERSTATES,
         "Many test rows are near-copies of training rows, as when a person has several visits. They look like members, "
         "so leakage is understated.",
-        "Say whose each row is, with group or data.group. If they are all different people, give each its own.",
+        "Say whose each row is, with group or data.group.",
     ),
     "rows_in_clusters": Flag(
         Effect.DISTORTS,
         "Many rows are near-copies of others on their own side, as when a person has several visits. They count as "
         "independent, so the intervals are too narrow, and the leakage by person is not measured.",
-        "Say whose each row is, with group. If they are all different people, give each its own.",
+        "Say whose each row is, with group.",
     ),
     "test_rows_left_out": Flag(
         Effect.CAUTIONS, "Some test rows were no strangers to the model, and are left out of every figure."

@@ -10,7 +10,7 @@ import pandas as pd
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
-from leakgrid_workers.data.own.cautions import is_person
+from leakgrid_workers.data.own.cautions import is_person, names_people
 from leakgrid_workers.data.own.names import Names, plainest
 from leakgrid_workers.data.subgroups import BY_LABEL, Subgroups, name_beside_classes
 from leakgrid_workers.existing import likeness, overlap
@@ -30,7 +30,7 @@ from leakgrid_workers.outputs import Outputs, answers_of, as_numpy, count_rows, 
 Pair = tuple[Any, Any]
 By = str | Sequence[str] | Mapping[str, str | Pair] | None
 _ROWS_PREDICTED = 500
-_IF_NO_PERSON = "If it doesn't, pass a group of your own, which may be different for every row."
+_IF_NO_PERSON = "If it doesn't, pass a group of your own."
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def score_model(
         for name, given in wanted.items()
     }
     notes = []
-    if group is None and (group := _person_column(xs)) is not None:
+    if group is None and (group := _person_column(xs, np.concatenate(labels))) is not None:
         notes.append(
             f"{group!r} looks like an id that repeats, so it is taken to say whose each row is. {_IF_NO_PERSON}"
         )
@@ -95,7 +95,7 @@ def score_model(
         all_labels = all_labels.set_axis(both.index)
     if len(kept) < len(y):
         table, both, all_labels = (take(each, kept) for each in (table, both, all_labels))
-    unnamed = overlap.unnamed_people(table, scored.member) if people is None else {}
+    unnamed = overlap.unnamed_people(table, scored.y, scored.member, scored.people)
     # A person's rows would give their side away, which is no sign of another population.
     cautions |= unnamed or likeness.shift(table, scored.y, Sides(scored.member, scored.people))
     cautions |= saturation(scored.outputs, scored.y)
@@ -105,20 +105,32 @@ def score_model(
     return replace(scored, cautions=cautions), handed, notes
 
 
-def _person_column(xs: Sequence[Any]) -> str | None:
-    """Return the column, or the level of the index, that says whose each row is, if one plainly does."""
+def _person_column(xs: Sequence[Any], labels: Array) -> str | None:
+    """Return the column, or the level of the index, that says whose each row is, if one plainly does.
+
+    An id that is not named for people may be a shop's or a product's, so it counts only if its rows share their labels.
+    """
     if not all(isinstance(x, pd.DataFrame) for x in xs):
         return None
-    for name in (*xs[0].index.names, *xs[0].columns):
-        if isinstance(name, str) and all([*x.index.names, *x.columns].count(name) == 1 for x in xs):
-            values = _values("group", name, xs)
-            if (
-                values.dtype.kind in "iufOT"
-                and values.notna().all()
-                and is_person(name, _distinct(values), len(values))
-            ):
-                return name
+    names = [name for name in (*xs[0].index.names, *xs[0].columns) if isinstance(name, str)]
+    for name in sorted(names, key=names_people, reverse=True):
+        if not all([*x.index.names, *x.columns].count(name) == 1 for x in xs):
+            continue
+        values = _values("group", name, xs)
+        is_id = (
+            values.dtype.kind in "iufOT" and values.notna().all() and is_person(name, _distinct(values), len(values))
+        )
+        if is_id and (names_people(name) or _keep_a_label(values, labels)):
+            return name
     return None
+
+
+def _keep_a_label(ids: "pd.Series[Any]", labels: Array) -> bool:
+    codes, rng = pd.factorize(ids)[0], np.random.default_rng(0)
+    order = np.argsort(codes + rng.random(len(codes)))
+    one, other = np.array([order[:-1], order[1:]])[:, np.diff(codes[order]) == 0]
+    y = labels if labels.dtype.kind == "f" else pd.factorize(labels)[0]
+    return overlap.share_labels(y, one, other, rng.integers(len(y), size=len(one)), nearer=0.3)
 
 
 def _distinct(values: "pd.Series[Any]") -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import bdtrc
+from scipy.special import bdtrc, pdtrc
 
 from leakgrid_workers.audit.intervals import SURE_AT
 from leakgrid_workers.base.arrays import Array
@@ -13,9 +13,11 @@ from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.likeness import as_numbers
 from leakgrid_workers.existing.rows import take
 
-_MOST_COLUMNS = 1000
-_BY_CHANCE_FROM = 1e-3
-"""How many twins a row must be expected to have, were its columns independent, for one to be a coincidence."""
+_TWINS_EXPECTED = (0.3, 1e-3)
+"""Rows that would have fewer twins than this, were their columns independent, are judged together."""
+_NEVER_BY_CHANCE = 1e-12
+_COPIES_DIFFER = 0.05
+"""In their labels, as a share of how often any two rows do."""
 _QUANTITY_FROM, _FEWEST_QUANTITIES = 20, 4
 _NEIGHBOURS, _ROWS_ASKED = 20, 1000
 _ROWS_SEARCHED = (10_000, 300)
@@ -26,9 +28,9 @@ _NEAR_BY_CHANCE, _NEAR_FROM = 0.1, 0.25
 def strangers(member: Array, people: Array | None, is_copy: Array) -> tuple[Array, dict[str, str]]:
     """Return the positions of the rows to audit, and a flag that counts the test rows which are left out."""
     is_known = ~member & ~is_copy & (False if people is None else np.isin(people, people[member]))
-    counts = {"are copies of training rows": is_copy.sum(), "are of people who have training rows too": is_known.sum()}
-    said = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    said, kept = f"Of the {(~member).sum():,} test rows, {said}." if said else "", ~is_copy & ~is_known
+    counts = {"copy a training row": is_copy.sum(), "are of people who have training rows too": is_known.sum()}
+    total, kept = (~member).sum(), ~is_copy & ~is_known
+    said = " ".join(f"Test rows that {what}: {count:,} of {total:,}." for what, count in counts.items() if count)
     if (kept & ~member).sum() < 2:
         raise InputError(f"{said} That leaves too few to audit. Give test rows of people whom the model never saw.")
     return np.flatnonzero(kept), {"test_rows_left_out": said} if said else {}
@@ -37,20 +39,39 @@ def strangers(member: Array, people: Array | None, is_copy: Array) -> tuple[Arra
 def copies(table: Any, y: Array, member: Array) -> Array:
     """Mark the test rows that copy a training row and its label, unless two people could well have that row.
 
-    Where rows can take only a few values, twins are what the population is like. Training rows then have them as often.
+    Where rows can take only a few values, twins are what the population is like. Training rows then have them as often,
+    and they differ in their labels as other rows do. Copies are too many to be luck, and agree in their labels.
     """
-    hashes = _hashes(table) ^ pd.util.hash_array(y)
-    is_copy, twins = ~member & np.isin(hashes, hashes[member]), pd.Series(hashes[member]).duplicated(keep=False).mean()
+    _, first, kinds = np.unique(_hashes(table), return_index=True, return_inverse=True)
+    whole = pd.Series(kinds * len(y) + pd.factorize(y)[0])
+    is_copy, twins = ~member & np.isin(whole, whole[member]), whole[member].duplicated(keep=False).mean()
     # Twins come in clusters, which adds to the binomial's variance, and so the test is a strict one.
-    are_too_many = bdtrc(is_copy.sum() - 1, (~member).sum(), twins) < SURE_AT**2
-    if not is_copy.any() or are_too_many or sparse.issparse(table) or table.shape[1] > _MOST_COLUMNS:
+    if not is_copy.any() or bdtrc(is_copy.sum() - 1, (~member).sum(), twins) < SURE_AT**2:
         return is_copy
-    first = np.unique(hashes, return_index=True, return_inverse=True)
-    distinct, chance = pd.DataFrame(take(table, first[1])), np.zeros(len(first[1]))
-    for _, column in distinct.items():
+    expected = np.exp(_log_chances(take(table, first)))[kinds] * len(np.unique(kinds[member]))
+    twins_label = pd.Series(y[member]).groupby(kinds[member]).first().reindex(kinds).to_numpy()
+    any_differ = 1 - np.square(pd.Series(y).value_counts(normalize=True)).sum()
+    for most in _TWINS_EXPECTED:
+        has_twin = (is_rare := ~member & (expected < most)) & ~np.isnan(twins_label)
+        are_too_many = has_twin.any() and pdtrc(has_twin.sum() - 1, 3 * expected[is_rare].sum()) < SURE_AT
+        if are_too_many and (twins_label != y)[has_twin].mean() <= _COPIES_DIFFER * any_differ:
+            return is_copy & is_rare
+    return is_copy & (expected < _NEVER_BY_CHANCE)
+
+
+def _log_chances(table: Any) -> Array:
+    """Return the log of each row's chance, were the columns independent."""
+    rows = table.shape[0]
+    if sparse.issparse(table):
+        cells = table.tocoo()
+        alike = pd.Series(cells.data).groupby([cells.col, cells.data], dropna=False).transform("size").to_numpy()
+        zeros = (rows - np.bincount(cells.col, minlength=table.shape[1])).clip(1)
+        return np.log(zeros / rows).sum() + np.bincount(cells.row, np.log(alike / zeros[cells.col]), rows)
+    found = np.zeros(rows)
+    for _, column in pd.DataFrame(table).items():
         codes = pd.factorize(column.astype(str) if column.dtype == object else column, use_na_sentinel=False)[0]
-        chance += np.log(np.bincount(codes)[codes] / len(codes))
-    return is_copy & (chance[first[2]] + np.log(member.sum()) < np.log(_BY_CHANCE_FROM))
+        found += np.log(np.bincount(codes)[codes] / rows)
+    return found
 
 
 def _hashes(table: Any) -> Array:
@@ -66,20 +87,28 @@ def _hashes(table: Any) -> Array:
     ).astype(np.uint64)
 
 
-def unnamed_people(table: Any, member: Array) -> dict[str, str]:
-    """Flag near-copies across the two sides, or else among all rows, which a split by person leaves within a side."""
-    if across := near_copies(table, member):
+def unnamed_people(table: Any, y: Array, member: Array, people: Array | None) -> dict[str, str]:
+    """Flag near-copies across the two sides, or else between any two people, which a split by person leaves."""
+    if across := near_copies(table, y, member):
         return across
-    among = near_copies(table, np.random.default_rng(0).random(len(member)) < 0.8)
+    is_searched = np.random.default_rng(0).random(len(y)) < 0.8
+    among = near_copies(table, y, is_searched if people is None else is_searched[people])
     return {"rows_in_clusters": among["near_copies"]} if among else {}
 
 
-def near_copies(table: Any, member: Array) -> dict[str, str]:
+def share_labels(y: Array, one: Array, other: Array, rival: Array, nearer: float = 0.75) -> bool:
+    """Whether the rows at `one` are surely much nearer in their labels to those at `other` than to those at `rival`."""
+    gaps = [np.abs(y[one] - y[each]) if y.dtype.kind == "f" else y[one] != y[each] for each in (other, rival)]
+    wins, losses = (gaps[0] < gaps[1]).sum(), (gaps[0] > gaps[1]).sum()
+    return bool(gaps[0].sum() < nearer * gaps[1].sum() and bdtrc(wins - 1, wins + losses, 0.5) < SURE_AT)
+
+
+def near_copies(table: Any, y: Array, member: Array) -> dict[str, str]:
     """Flag the test rows if many lie far nearer to a training row than chance allows, as a person's visits do.
 
     If rows are spread evenly in d dimensions, (r₁ / r₂₀)^d × 20 is under 0.1 for a tenth of them, where r is the
     distance to each neighbour. d is read off the further neighbours. Categories would make clusters, so only
-    quantities count.
+    quantities count. Rows that are near in those and not in their labels, as a town's people are, hide no leak.
     """
     from sklearn.neighbors import NearestNeighbors  # slow to import
 
@@ -90,14 +119,15 @@ def near_copies(table: Any, member: Array) -> dict[str, str]:
     x = np.where(np.isnan(x), np.nan_to_num(pd.DataFrame(x).median().to_numpy()), x)
     counts = [np.unique(column, return_counts=True)[1] for column in x.T]
     x = x[:, [len(each) >= _QUANTITY_FROM and 5 * each.max() < len(x) for each in counts]]
-    if x.shape[1] < _FEWEST_QUANTITIES or len(seen) < 2 * _NEIGHBOURS:
+    if x.shape[1] < _FEWEST_QUANTITIES or len(seen) < 2 * _NEIGHBOURS or not len(unseen):
         return {}
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     for size in dict.fromkeys(min(each, len(seen)) for each in _ROWS_SEARCHED):
-        distances = NearestNeighbors(n_neighbors=2 * _NEIGHBOURS).fit(x[:size]).kneighbors(x[len(seen) :])[0] + 1e-12
-        nearest, middle, furthest = distances[:, [0, _NEIGHBOURS - 1, -1]].T
+        distances, places = NearestNeighbors(n_neighbors=2 * _NEIGHBOURS).fit(x[:size]).kneighbors(x[len(seen) :])
+        nearest, middle, furthest = distances[:, [0, _NEIGHBOURS - 1, -1]].T + 1e-12
         dimensions = np.log(2) / max(np.median(np.log(furthest / middle)), 1e-3)
         is_near = (_NEIGHBOURS * (nearest / middle) ** dimensions < _NEAR_BY_CHANCE) & (2 * nearest < middle)
-        if is_near.mean() >= _NEAR_FROM and bdtrc(is_near.sum() - 1, len(is_near), _NEAR_BY_CHANCE) < SURE_AT:
+        are_many = is_near.mean() >= _NEAR_FROM and bdtrc(is_near.sum() - 1, len(is_near), _NEAR_BY_CHANCE) < SURE_AT
+        if are_many and share_labels(y, unseen[is_near], *seen[places[is_near][:, [0, -1]]].T):
             return {"near_copies": f"That is so for about {is_near.mean():.0%} of them."}
     return {}

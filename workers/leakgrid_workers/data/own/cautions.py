@@ -14,7 +14,7 @@ from leakgrid_workers.data.own.values import Column, Levels, gist
 
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|mrn|ssn)$|[a-z]I[dD]$")
 _PERSON_NAME = re.compile(
-    r"(?i)(patient|person|subject|participant|customer|client|user|student|employee|respondent)"
+    r"(?i)(mrn|ssn|patient|person|subject|participant|customer|client|user|student|employee|respondent)"
     r"[\W_]?(id|no|nr|nbr|num|number|code|key|name)?"
 )
 _MOST_ROWS_A_PERSON = 20
@@ -33,11 +33,15 @@ def spelt_alike(name: str, feature: Array | Levels) -> list[str]:
     return [f"Column {name!r} has values that differ only in case or form. Each is a category of its own."]
 
 
+def names_people(name: str) -> bool:
+    return bool(_PERSON_NAME.fullmatch(name))
+
+
 def is_person(name: str, distinct: Sequence[Any], rows: int) -> bool:
     """Whether a column is an id that repeats, by its name or by values such as P1, P2 and P3."""
     if not _FEWEST_PEOPLE <= len(distinct) < rows:
         return False
-    if _PERSON_NAME.fullmatch(name):
+    if names_people(name):
         return True
     stem = re.match(r"([^\W\d]\D*)\d+$", str(distinct[0])) if len(distinct) >= _ID_FROM_ROWS else None
     is_numbered = stem and all(re.fullmatch(rf"{re.escape(stem[1])}\d+", str(each)) for each in distinct)
