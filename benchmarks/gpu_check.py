@@ -16,6 +16,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from leakgrid_workers.signals import Scoring
+
 os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"  # as workers have it. torch reads it on import
 
 import numpy as np
@@ -24,7 +26,6 @@ from plain import EPSILON, STEPS, Epoch, epoch_of, problem
 from rounds import medians
 from torch import Tensor, nn
 
-from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.updates import Checkpointing, finish
 from leakgrid_workers.data.images import Digits
@@ -48,7 +49,8 @@ Check = tuple[str, float, float]
 def job_of(model: ModelConfig, method: str, n: int, data: Digits | None = None, canaries: int = 0, **train: Any) -> Job:
     settings = train_config(train)
     recipe = resolve(data or Digits(), model, settings, seed=0, n=n, epsilon=0.1, method=method, canaries=canaries)
-    return Job(recipe, AuditConfig().scoring(recipe, 0.1, settings.ball), 0)
+    wanted = Scoring(epsilon=0.1, norm=settings.ball, pgd_steps=20, head_l2=1e-3, attack_members=False)
+    return Job(recipe, family_of(recipe).scoring(recipe, wanted), 0)
 
 
 def same_weights(job: Job, device: str) -> Iterator[Check]:

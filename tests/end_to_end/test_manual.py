@@ -50,6 +50,6 @@ def test_the_tutorial_ends_with_a_model_that_passes_the_gate(project):
         python(project, *arguments) if program == "python" else project.call(*arguments)
 
     assert arguments[:2] == ["check", "candidate"]
-    project.call("check", "current", *arguments[2:], status=3)
+    project.call("check", "current", *arguments[2 : arguments.index("--against")], status=3)
     verdicts = leakgrid.load("leaves", home=project.folder / ".leakgrid").verdicts()
     assert verdicts["verdict"].tolist() == ["leaks less"] * 2

@@ -138,7 +138,10 @@ def test_the_answer_gives_the_leakage_by_person(answered):
     data = table_of(rng.normal(size=(800, 5)), rng.integers(2, size=800)) | {"group": "person"}
     data["table"]["person"] = [f"p{row // 10}" for row in range(800)]
     sweep, brief = answered(data=data, model=estimator("tree.DecisionTreeClassifier", max_depth=4), grid={"n": 300})
-    assert f"a person's rows to go on, the AUC is at least {sweep.results()['person_leakage_auc'][0]:.3f}" in brief.answer[0]
+    assert (
+        f"a person's rows to go on, the AUC is at least {sweep.results()['person_leakage_auc'][0]:.3f}"
+        in brief.answer[0]
+    )
 
 
 def test_a_regressor_that_learns_nothing_is_flagged_and_not_recommended(answered):
