@@ -27,7 +27,13 @@ _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     [
         *("leakgrid.cli", "leakgrid.terminal.runs", "leakgrid.terminal.plans", "leakgrid.terminal.theory"),
-        *("leakgrid.service.query", "leakgrid.service.theory", "leakgrid.tracking.publisher", "scipy.stats"),
+        *(
+            "leakgrid.service.query",
+            "leakgrid.service.theory",
+            "leakgrid.tracking.publisher",
+            "leakgrid.tracking.withdrawal",
+            "scipy.stats",
+        ),
         *("mlflow.store.tracking.sqlalchemy_store", "leakgrid_dashboards.catalogue", "leakgrid_dashboards.report"),
         *(
             "leakgrid_workers.networks.own.trial",

@@ -66,6 +66,9 @@ class Heading:
     worst_off: str
     subgroup_note: str
     exposed: pd.DataFrame
+    with_rows: bool
+    """Whether this is the owner's confidential copy."""
+    withholds_rows: bool
     exposure_scores: list[str]
     """The attacks that use references, whose scores are shown beside the most exposed rows."""
 

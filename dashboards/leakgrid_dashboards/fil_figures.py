@@ -71,7 +71,7 @@ def release_figure(contents: Contents, chosen: list[str] | None = None) -> Any:
 
     def plot(along: str, along_title: str, name: str) -> Any:
         data = pd.DataFrame({"along": rows[along], "series": rows["series"], **interval(rows, name)})
-        data = data.dropna(subset="value")
+        data = data.dropna(subset=["along", "value"])
         wide = name in ("fil_max", "test_mse") and data["value"].max() > 20 * data["value"].min() > 0
         if wide:
             data = data.assign(low=data["low"].where(data["low"] > 0))
@@ -103,8 +103,8 @@ def irfil_figure(contents: Contents) -> Any:
         )
         x = alt.X("update:Q", title="IRFIL update", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False))
         charts.append(layered(_line(data, {"x": x, "y": y}, style), width=250, height=180))
-    remark = "Each update reweights the rows and trains again. Update 0 is ordinary training."
-    return finish({"concat": charts}, "The rows' η through IRFIL", [remark, *note])
+    remark = "Each update reweights the rows. Update 0 is ordinary training, and its η alone is a bound."
+    return finish({"concat": charts}, "The paper's η through IRFIL", [remark, *note])
 
 
 def decile_figure(contents: Contents) -> Any:

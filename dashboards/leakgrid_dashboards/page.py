@@ -45,7 +45,8 @@ def render_page(template: str, contents: Heading, figures: Specs, **values: Any)
 
     # A closing tag inside one of the library's strings would end the script.
     library = vega_library().replace("</script", "<\\/script")
-    return templates.get_template("page.html").render(name=contents.name, body=body, figures=drawn, library=library)
+    frame = templates.get_template("page.html")
+    return frame.render(name=contents.name, with_rows=contents.with_rows, body=body, figures=drawn, library=library)
 
 
 def _terms_in(section: Tag, figures: Specs, terms: list[Term]) -> list[Term]:

@@ -79,14 +79,12 @@ def test_each_defence_has_one_row_and_the_least_leaky_leads_the_summary(sweep):
     assert f"accuracy of {best['test_accuracy']:.1%} against {base['test_accuracy']:.1%}" in summary
 
 
-def test_the_gate_takes_the_promise_and_a_private_model_comes_back_with_a_warning(sweep):
+def test_the_gate_takes_the_promise(sweep):
     checks = gate(sweep, {"dp_epsilon": 1}, where={"train.dp_epsilon": 1})
     assert [cell.split(", ")[2] for cell in checks["cell"]] == [
         f"method = {name}" for name in ("standard", "dp_sgd", "trades")
     ]
     assert checks["passed"].tolist() == [False, True, False]
-    with pytest.warns(UserWarning, match="not a private release"):
-        assert sweep.model({"train.dp_epsilon": 8}, method="dp_sgd")(torch.zeros(1, 1, 8, 8)).shape == (1, 10)
 
 
 @pytest.mark.parametrize("has_noise", [True, False])

@@ -8,8 +8,8 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from helpers import job_for, run_in_process, signals_of, write_tables
-from leakgrid import fisher_information_loss
+from helpers import answer_of, job_for, run_in_process, signals_of, write_tables
+from leakgrid import InputError, fisher_information_loss
 from leakgrid.results.curves import decile_table
 from leakgrid.spec.sources import load
 from leakgrid.store.database import open_ledger
@@ -56,6 +56,7 @@ def test_a_tables_per_example_rows_are_what_the_api_gives(tmp_path, release):
     expected = {
         "label": rows["dose"],
         "fil": fil.eta,
+        "fil_paper": fil.paper_eta,
         "example_weight": fil.example_weights,
         "fil_attribute": fil.attribute_eta("vkorc1"),
         "attribute_variance_bound": fil.variance_bound("vkorc1"),
@@ -166,3 +167,30 @@ def test_irfil_flattens_the_white_box_attack_on_the_real_warfarin_data(tmp_path,
     assert after["attribute_white_box_span"] <= 0.15
     gain = noiseless["attribute_black_box_accuracy"] - noiseless["attribute_baseline_accuracy"]
     assert gain == pytest.approx(0.12, abs=0.015)
+
+
+def test_the_report_says_how_much_of_irfils_gain_is_left_in_the_whole_procedure(tmp_path):
+    write_tables(tmp_path)
+    sweep = sweep_of(tmp_path, data="iwpc", model="least_squares", grid={"n": 80, "train.irfil": [0, 5]})
+    before, after = sweep.results().to_dict("records")
+    by_paper, truly = (after[name] / before["fil_max"] for name in ("fil_paper_max", "fil_max"))
+    assert truly > 1.1 * by_paper
+    assert f"to {by_paper:.0%} of what it was. With the weighting's own leak counted it is {truly:.0%}, so" in " ".join(
+        answer_of(sweep).brief.answer
+    )
+
+
+def test_past_the_stated_size_a_sweep_has_the_papers_eta_alone_and_no_target(tmp_path):
+    spec = {
+        "data": {"kind": "gaussian", "d": 200},
+        "model": "least_squares",
+        "grid": {"n": 1300},
+        "train": {"irfil": 1},
+    }
+    sweep = sweep_of(tmp_path, release={"noise_std": 0.1}, **spec)
+    (row,) = sweep.results().to_dict("records")
+    assert (pd.isna(row["fil_max"]), row["fil_paper_max"] > 0) == (True, True)
+    assert "no_fil_irfil_too_large" in row["flags"]
+    assert "the true η is not known" in sweep.report(tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(InputError, match=r"release.target_eta.*can't be met"):
+        sweep_of(tmp_path, release={"target_eta": 1}, **spec)

@@ -21,8 +21,9 @@ from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
 from leakgrid.plans.winner import winner_plan
 from leakgrid.reports.sweep import find_sweep
-from leakgrid.results.examples import examples_csv, examples_table
+from leakgrid.results.examples import examples_table
 from leakgrid.results.export import csv_text
+from leakgrid.results.shareable import examples_csv
 from leakgrid.results.trials import frontier_table
 from leakgrid.store.database import FORMAT, open_ledger
 from leakgrid.store.deletion import delete_sweep
@@ -56,6 +57,10 @@ def rows_in(database):
         return tables | {"format": db.execute("PRAGMA user_version").fetchone()[0]}
 
 
+def whole(sweep, verb):
+    return sweep.subgroups(with_rows=True) if verb == "subgroups" else getattr(sweep, verb)()
+
+
 def as_stored(table):
     return pd.read_csv(io.StringIO(csv_text(table)))
 
@@ -81,7 +86,7 @@ def test_the_second_release_gives_every_table_that_it_gave(project):
         if verb != "frontier":
             # Verdicts and floors are computed as they are read, and their last digit may depend on the processor.
             exact = {"rtol": 1e-12} if verb in ("verdicts", "subgroups") else {"check_exact": True}
-            pd.testing.assert_frame_equal(as_stored(getattr(sweep, verb)()), pd.read_csv(file), obj=file.name, **exact)
+            pd.testing.assert_frame_equal(as_stored(whole(sweep, verb)), pd.read_csv(file), obj=file.name, **exact)
             continue
         chosen = pd.read_csv(file).query("chosen")["model.l2"].item()
         assert f"chose standard training at n = 16, model.l2 = {chosen}," in answer_of(sweep).brief.answer[1]
@@ -139,7 +144,7 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
     for sweep in again:
         for verb in ("results", "subgroups"):
             if (file := project.folder / "expected" / f"{sweep.name}.{verb}.csv").exists():
-                found = as_stored(without_the_new_flag(getattr(sweep, verb)()))
+                found = as_stored(without_the_new_flag(whole(sweep, verb)))
                 pd.testing.assert_frame_equal(found, pd.read_csv(file), rtol=1e-9)
     # An audit now chooses its attack in another way, so only each attack's own figures must stay.
     tree = as_stored(find_sweep("tree", home).results()).filter(
@@ -253,6 +258,11 @@ def test_the_other_sweeps_of_the_first_release_open_and_need_no_training(project
     expected = pd.read_csv(project.folder / f"{name}.csv")
     found = project.results(name, "--home", "home")
     assert [column for column in found if "leakage" not in column] == list(expected.columns)
+    if name == "convex":  # its η after IRFIL was taken for a bound
+        expected["flags"] = (expected["flags"].fillna("") + " fil_ignores_irfil").str.strip()
+        stored = find_sweep(name, Home(project.folder / "home"))
+        assert not stored.check({"fil_max": 1e9})["passed"].any()
+        assert "standard error of at least" not in stored.report(project.folder / "old.html").read_text("utf-8")
     pd.testing.assert_frame_equal(found[expected.columns], expected, check_exact=True)
     plan = json.loads(project.call("plan", f"{name}.yaml", "--home", "home", "--format", "json").stdout)
     assert plan["cached_models"] == plan["models"] > 0
@@ -264,7 +274,9 @@ def test_mlflows_table_of_a_cell_is_its_part_of_the_whole_table(project, name):
     with open_ledger(Home(project.folder / "home")) as ledger:
         for cell in ledger.cells(ledger.latest_sweeps()["stored"]):
             table = examples_table(ledger, [cell])
-            assert examples_csv(ledger, cell) == csv_text(table[[*table.columns[len(cell.axes) :], *cell.axes]])
+            assert examples_csv(ledger, cell, with_rows=True) == csv_text(
+                table[[*table.columns[len(cell.axes) :], *cell.axes]]
+            )
 
 
 @pytest.mark.parametrize(("name", "file"), [("stored", "spec.yaml"), ("networks", "networks.yaml")])

@@ -256,13 +256,17 @@ def report(
         typer.Option("--output", "-o", help="A folder, or an .html file for the report alone. Default: the sweep's."),
     ] = None,
     metric: MetricOption = None,
+    with_rows: Annotated[
+        bool, typer.Option("--with-rows", help="Write a separate, confidential file that names the most exposed rows.")
+    ] = False,
     address: AddressOption = None,
     token_file: TokenOption = None,
     home: HomeOption = None,
 ) -> None:
     """Write the offline HTML report, with every figure as PNG and PDF, and print its path."""
-    print(page := named_sweep(name, home, address, token_file).report(output, metric))
-    say_next(f"open {near(page)} in a browser, or send it on. It needs no other file.")
+    print(page := named_sweep(name, home, address, token_file).report(output, metric, with_rows=with_rows))
+    then = ". It says who was trained on, so keep it to yourself." if with_rows else ", or send it on."
+    say_next(f"open {near(page)} in a browser{then} It needs no other file.")
 
 
 @app.command()

@@ -22,6 +22,7 @@ from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.data.rows import Pool, Source
 from leakgrid_workers.existing import overlap
 from leakgrid_workers.existing.references import GivenRows
+from leakgrid_workers.settings.accountant import epsilon_of_a_person
 from leakgrid_workers.signals import HISTORY, Signals
 
 _IMAGES_PER_END = 8
@@ -72,6 +73,7 @@ def _of_repeats(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
         by={name: source.subgroups[name] for name in cell.variant.audit.by if isinstance(source, Pool)},
         privacy=cell.recipe.privacy,
     )
+    found.metrics.update(_promise_to_people(cell, source))
     targets = [unit for unit in by_role["target"] if unit.job.first < repeats]
     curves = [unpack(ledger.load("curves", unit.weights_key)) for unit in by_role["target"]]
     flags = [*found.flags, *cell.family.flags(cell.recipe), cell.family.fil_obstacle(cell.recipe, cell.scoring)]
@@ -98,6 +100,16 @@ def _of_one_model(ledger: Ledger, cell: Cell, source: Source) -> _Audited:
     particulars = {flag: text for flag, text in cell.cautions.items() if text}
     more = {"particulars": particulars, "data": source.description, "signals": [cell.signals_key]}
     return replace(found, flags=[*found.flags, *cell.cautions]), cell.units(), more | {"names": cell.names_key}
+
+
+def _promise_to_people(cell: Cell, source: Source) -> dict[str, float]:
+    """Return DP-SGD's promise to whoever has the most rows."""
+    privacy, descent = cell.recipe.privacy, cell.recipe.descent
+    if not (privacy and descent and isinstance(source, Pool) and source.people is not None):
+        return {}
+    rows, steps = min(int(np.bincount(source.people).max()), cell.recipe.n), descent.epochs * privacy.steps_per_epoch
+    run = privacy.noise_multiplier, privacy.sample_rate, steps, privacy.delta
+    return {"person_dp_epsilon": epsilon_of_a_person(rows, *run)}
 
 
 def _overlaps(models: Signals, source: Pool) -> list[str]:

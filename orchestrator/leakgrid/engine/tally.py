@@ -11,6 +11,7 @@ from leakgrid.engine.runner import Item
 from leakgrid.processes.children import Event, Progress, Published
 from leakgrid.store.files import write_whole
 from leakgrid.store.home import Home
+from leakgrid.store.records import RECORD_VERSION
 from leakgrid_workers.base.updates import Update
 
 _PRIOR_SECONDS = 10.0
@@ -71,14 +72,19 @@ def read_tally(home: Home, sweep_id: str) -> dict[str, Any]:
         return {}
 
 
-def store_name(uri: str) -> str:
-    """Hashed, since a URI may hold a password."""
-    return hashlib.sha256(uri.encode()).hexdigest()[:16]
+def revision(home: Home) -> str:
+    """Name what is published. A run that was published under another name is brought up to date."""
+    return f"{RECORD_VERSION}{' with rows' * home.publishes_rows}"
+
+
+def destination(home: Home) -> str:
+    """Name what is published and where. Hashed, since a URI may hold a password."""
+    return hashlib.sha256(f"{home.tracking_uri} {revision(home)}".encode()).hexdigest()[:16]
 
 
 class Tally:
     def __init__(self, home: Home, sweep_id: str, is_new_run: bool) -> None:
-        self._file, self._uri = home.path / "progress" / f"{sweep_id}.json", home.tracking_uri
+        self._file, self._destination = home.path / "progress" / f"{sweep_id}.json", destination(home)
         self._written, self._when = read_tally(home, sweep_id), 0.0
         self._counts = {"published": 0, **self._written, "whole_in": None, **(asdict(Progress()) if is_new_run else {})}
 
@@ -86,7 +92,7 @@ class Tally:
         if isinstance(event, Progress):
             self._counts |= asdict(event)
         elif isinstance(event, Published):
-            self._counts |= {"published": event.cells, "whole_in": store_name(self._uri) if event.is_whole else None}
+            self._counts |= {"published": event.cells, "whole_in": self._destination if event.is_whole else None}
 
     def write(self, now: bool = False) -> None:
         if self._counts != self._written and (now or time.monotonic() - self._when > 0.5):

@@ -86,12 +86,15 @@ def checks(
 
 
 def _for_the_worst_off(check: Check, subgroups: list[Subgroup]) -> Iterator[Check]:
-    """Hold people to a limit on an attack's AUC or rate, and fail it if a subgroup is surely over it."""
+    """Hold people to a limit on DP ε or on an attack's AUC or rate, and fail it if a subgroup is surely over it."""
+    has_people = "person_leakage_auc" in check.cell
+    if has_people and (check.rule, check.metric) == ("most", "dp_epsilon") and check.metric in check.cell:
+        yield _within(replace(check, metric="person_dp_epsilon"), check.metric)
     kind = next((kind for kind in LEAKAGE_KINDS if check.metric.endswith(f"_{kind}")), None)
     if check.rule != "most" or not kind or check.metric in CANARY_METRICS:
         return
     metric = f"leakage_{kind}"
-    if "person_leakage_auc" in check.cell and not check.metric.startswith("person_"):
+    if has_people and not check.metric.startswith("person_"):
         yield _within(replace(check, metric=f"person_{metric}"), check.metric)
     floors = [(each.floor(LEVEL / len(subgroups), kind) or 0, each) for each in subgroups]
     if floors and (worst := max(floors, key=lambda each: each[0]))[0] > check.limit:
@@ -129,7 +132,8 @@ def _unjudged(row: Row, metric: str) -> Why | None:
     if metric not in row:
         return Why(Cause.NOT_MEASURED)
     kind = all_metrics()[metric]
-    fatal = [Effect.HIDES] * (kind.higher_is == "leakier") + [Effect.VOIDS_PROMISE] * (metric == "dp_epsilon")
+    fatal = [Effect.HIDES] * (kind.higher_is == "leakier") + [Effect.VOIDS_PROMISE] * metric.endswith("dp_epsilon")
+    fatal += [Effect.UNDERSTATES_FIL] * metric.startswith("fil_")
     if flags := with_effect(flags_of(row), *fatal):
         return Why(Cause.FLAGGED, {"flag": flags[0]})
     needs_none = kind.is_bound or (metric in _FACTS_OF_ONE_MODEL and row["method"] == GIVEN)

@@ -19,6 +19,7 @@ from leakgrid.results.cells import (
 )
 from leakgrid.results.defences import defence_table
 from leakgrid.results.stored import Results
+from leakgrid.results.subgroups import subgroups_of
 from leakgrid.results.trials import frontier_table
 from leakgrid.spec.model import Search
 from leakgrid.store.records import CellRecord
@@ -38,9 +39,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
     # A search picked its trials by their results, so only its fresh repeats say how much leaks.
     measured = [(row, cell) for row, cell in (fresh if kind == "search" else everything) if "leakage_auc" in row]
     rows = [row for row, _ in measured]
-    leak, worst_off = leak_of(
-        [(row, cell.audit.subgroups if cell.audit and cell.is_of_people else []) for row, cell in measured]
-    )
+    leak, worst_off = leak_of([(row, subgroups_of(cell) if cell.is_of_people else []) for row, cell in measured])
     size = size_of(rows, leak) if rows else None
     defences = choices(defence_table(cells, results.question)) if kind == "sweep" else []
     release = release_of(cells) if kind == "sweep" else None
@@ -52,7 +51,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         kind,
         axes,
         cells=list(map(cell_row, cells)),
-        subgroups=[cell.audit.subgroups if cell.audit and cell.is_of_people else [] for cell in cells],
+        subgroups=[subgroups_of(cell) if cell.is_of_people else [] for cell in cells],
         judged=[row for row, _ in fresh or everything],
         leak=leak,
         size=size,

@@ -53,7 +53,9 @@ class Release:
     evened: str | None
     """The column whose η IRFIL evens out, if it is not the whole row's."""
     irfil: list[Row]
-    """η before IRFIL's first update and after its last, if there were any."""
+    """The paper's η before IRFIL's first update and after its last, if there were any."""
+    true_eta: float
+    """The largest after the last update, through the whole procedure. NaN if that is not known."""
     irfil_cost: list[Row]
     """The cells with the fewest updates and with the most, if those differ."""
     deciles: list[Row] | None
@@ -86,6 +88,7 @@ def release_of(cells: list[CellRecord]) -> Release | None:
         chosen,
         next(filter(None, (cell.settings.get("train.irfil_attribute") for cell in cells)), None),
         updates.to_dict("records"),
+        most[0].get("irfil_true_eta_max", float("nan")),
         [fewest[0], most[0]] if rows["train.irfil"].nunique() > 1 else [],
         _deciles(decile_table(cells), fixed),
     )

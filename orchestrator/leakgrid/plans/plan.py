@@ -25,8 +25,10 @@ from leakgrid_workers.data.rows import Source
 from leakgrid_workers.data.sources import Absent
 from leakgrid_workers.families.family import Family
 from leakgrid_workers.families.registry import family_of, resolve
+from leakgrid_workers.fisher.irfil import TOO_LARGE
 from leakgrid_workers.jobs.job import Job
 from leakgrid_workers.settings.recipe import TRAINING_VERSION, Recipe
+from leakgrid_workers.settings.train import Release
 from leakgrid_workers.signals import SIGNALS_VERSION, Scoring
 
 if TYPE_CHECKING:
@@ -40,8 +42,9 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _scoring_key(scoring: Scoring | None, noise: dict[str, Any]) -> str:
-    settings = (scoring.model_dump(exclude_none=True) if scoring else {}) | noise
+def _scoring_key(recipe: Recipe, scoring: Scoring | None, release: Release) -> str:
+    settings = (scoring.model_dump(exclude_none=True) if scoring else {}) | release.model_dump(exclude_none=True)
+    settings |= {"eta": "through IRFIL"} if recipe.irfil else {}
     return digest(SIGNALS_VERSION, settings) if settings else str(SIGNALS_VERSION)
 
 
@@ -126,8 +129,7 @@ class Cell:
 
     def _blocks(self, total: int, scoring: Scoring | None, reference: int | None = None) -> list[Unit]:
         size, units = self.family.repeats_per_job(self.recipe.data, self.recipe.model, self.recipe.n), []
-        noise = self.variant.release.model_dump(exclude_none=True)
-        scoring_key = _scoring_key(scoring, noise)
+        scoring_key = _scoring_key(self.recipe, scoring, self.variant.release)
         for first in range(0, total, size):
             job = Job(self.recipe, scoring, first, min(size, total - first), reference, self.variant.release)
             key = f"{self.recipe_key}/{job.role}/{first}+{job.count}"
@@ -200,6 +202,9 @@ def plan_document(document: Document, inputs: Inputs) -> Plan:
     spec = validate(document, inputs)
     _check_job_count(spec)
     cells = cells_of(spec, inputs.source)
+    if any(cell.variant.release.target_eta and cell.family.lacks_true_eta(cell.recipe) for cell in cells):
+        document.report(("release", "target_eta"), f"can't be met. {TOO_LARGE} Use fewer rows or columns, or no IRFIL.")
+        document.raise_problems()
     if spec.search:
         spec = spec.model_copy(update={"search": checked_search(document, spec, {cell.attacks for cell in cells})})
     if spec.verdict:
@@ -256,5 +261,5 @@ def _cell(spec: Spec, variant: Variant, source: Source, n: int, epsilon: float, 
     # None marks a setting that doesn't apply, so adding one later leaves existing keys as they are.
     recipe_key = digest(TRAINING_VERSION, source.fingerprint, recipe.model_dump(exclude_none=True))
     axes = {"n": n, "epsilon": epsilon, "method": method, **labels}
-    scoring_key = _scoring_key(scoring, variant.release.model_dump(exclude_none=True))
+    scoring_key = _scoring_key(recipe, scoring, variant.release)
     return Cell(axes, variant, recipe, scoring, recipe_key, scoring_key)

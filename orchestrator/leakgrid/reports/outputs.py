@@ -15,13 +15,15 @@ from leakgrid.results.cells import as_shown, attacks_of, flags_of, idle_settings
 from leakgrid.results.defences import defence_table
 from leakgrid.results.examples import exposed_table
 from leakgrid.results.export import csv_text
+from leakgrid.results.shareable import shareable, shareable_notes
 from leakgrid.results.stored import Results
 from leakgrid.results.subgroups import subgroup_table, worst_first
 from leakgrid.results.trials import frontier_table
 from leakgrid.results.verdicts import OF_BASELINE, verdict_table
 from leakgrid.spec.model import Question, Search
-from leakgrid.store.files import is_page, write_report_files
+from leakgrid.store.files import is_page, write_confidential, write_report_files
 from leakgrid.store.ledger import Ledger
+from leakgrid.store.records import RECORD_VERSION, CellRecord
 from leakgrid.words import answer, defences, leak, markup, sections
 from leakgrid.words import verdicts as verdict_words
 from leakgrid.words.terms import terms_for
@@ -45,32 +47,50 @@ class Answered:
     verdicts: pd.DataFrame
     findings: Findings
     brief: Brief
+    notes: list[str]
+    """On the data and the model."""
+    with_rows: bool
+    """Whether it may show the rows of a user's own data. Those of a public data set are always shown."""
 
     @classmethod
-    def of(cls, ledger: Ledger, sweep_id: str, question: Question | None = None) -> Self:
-        results = Results.read(ledger, sweep_id)
+    def of(cls, ledger: Ledger, sweep_id: str, question: Question | None = None, with_rows: bool = False) -> Self:
+        results, notes = Results.read(ledger, sweep_id), ledger.notes(sweep_id)
+        if not with_rows:
+            results, notes = shareable(results), shareable_notes(ledger, sweep_id)
         # Verdicts hold only for cells that were chosen before their results were seen.
         cells = results.cells[:1] if results.sweep.kind == "search" else results.cells
         verdicts = verdict_table(ledger, cells, question or results.question)
         findings = judge(results, verdicts)
-        return cls(results, verdicts, findings, answer.brief(results, findings, verdicts))
+        return cls(results, verdicts, findings, answer.brief(results, findings, verdicts), notes, with_rows)
+
+    def may_name_rows(self, cells: list[CellRecord]) -> list[CellRecord]:
+        """Return those of these cells whose rows may be shown."""
+        return [cell for cell in cells if self.with_rows or not cell.is_confidential]
 
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
     """Bring the sweep's own folder up to date, unless it is."""
-    texts = _summaries(ledger, answered := Answered.of(ledger, sweep_id))
+    texts = _summaries(answered := Answered.of(ledger, sweep_id))
     is_whole = all((folder / name).exists() for name in ("figures", "report.html", *texts))
     if not is_whole or any((folder / name).read_text("utf-8") != text for name, text in texts.items()):
         write_report(ledger, answered, folder, is_own=True)
 
 
-def _summaries(ledger: Ledger, answered: Answered) -> dict[str, str]:
-    notes = ledger.notes(answered.results.sweep.id)
+def _summaries(answered: Answered) -> dict[str, str]:
     return {
-        "notes.txt": "".join(f"{printable(note)}\n" for note in notes),
-        "summary.md": markup.brief_markdown(answered.brief, notes),
+        "versions.json": json.dumps(_versions(answered.results), indent=2),
+        "notes.txt": "".join(f"{printable(note)}\n" for note in answered.notes),
+        "summary.md": markup.brief_markdown(answered.brief, answered.notes),
         "results.csv": csv_text(results_table(answered.results.cells)),  # last, since it marks the folder as complete
     }
+
+
+def _versions(results: Results) -> dict[str, Any]:
+    """`report` changes with each upgrade that changes what a report may say, so that older ones are written again."""
+    audits = [cell.audit for cell in results.cells if cell.audit]
+    trained_on = {json.dumps(each): each for audit in audits for each in audit.environments}
+    data = list(dict.fromkeys(audit.data for audit in audits if audit.data))
+    return {**results.sweep.versions, "trained_on": list(trained_on.values()), "data": data, "report": RECORD_VERSION}
 
 
 def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool) -> Path:
@@ -79,18 +99,18 @@ def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool)
     page, figures, tables = {"sweep": _of_sweep, "search": _of_search, "audit": _of_audit}[kind](
         ledger, answered, heading
     )
+    if answered.with_rows:
+        return write_confidential(output, page.encode())
     files = {"report.html": page.encode()}
     if is_own or not is_page(output):
         from leakgrid_dashboards.catalogue import export
 
         tables |= {"subgroups": heading["subgroups"].sort_index(), "most_exposed": heading["exposed"]}
-        texts = {f"{name}.csv": csv_text(table) for name, table in tables.items() if len(table) or kind == "audit"}
-        texts |= {"versions.json": json.dumps(heading["versions"], indent=2)}
+        kept = [name for name, table in tables.items() if len(table) or (kind, name) == ("audit", "subgroups")]
+        texts = {f"{name}.csv": csv_text(tables[name]) for name in kept}
         texts |= {} if kind == "audit" else {"spec.yaml": heading["spec"]}
         texts |= {"verdicts.md": markup.markdown(answered.verdicts)} if len(answered.verdicts) else {}
-        files |= export(figures) | {
-            name: text.encode() for name, text in (texts | _summaries(ledger, answered)).items()
-        }
+        files |= export(figures) | {name: text.encode() for name, text in (texts | _summaries(answered)).items()}
     return write_report_files(output, files, is_own)
 
 
@@ -151,7 +171,7 @@ def _of_sweep(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _P
         roc=curves.roc_table(ledger, drawn),
         fil=curves.fil_quantiles(ledger, drawn),
         histograms=curves.fil_histograms(ledger, drawn),
-        images=curves.image_table(ledger, drawn),
+        images=curves.image_table(ledger, answered.may_name_rows(drawn)),
         irfil=curves.irfil_table(cells),
         deciles=curves.decile_table(cells),
         openings=sections.openings(found, as_shown(results), as_shown(history)),
@@ -163,31 +183,30 @@ def _of_sweep(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _P
 
 def _marked(table: pd.DataFrame) -> pd.DataFrame:
     flags = ([flag.removeprefix(OF_BASELINE) for flag in text.split()] for text in table["flags"].fillna(""))
-    return table.assign(weak=[bool(with_effect(each, Effect.WEAK_MODEL)) for each in flags])
+    return table.copy().assign(weak=[bool(with_effect(each, Effect.WEAK_MODEL)) for each in flags])
 
 
 def _heading(ledger: Ledger, answered: Answered) -> dict[str, Any]:
     """Return the fields of `Heading`."""
     sweep, cells, found = answered.results.sweep, answered.results.cells, answered.findings
-    audits, attacks = [cell.audit for cell in cells if cell.audit], attacks_of(cells)
-    trained_on = {json.dumps(each): each for audit in audits for each in audit.environments}
-    data, methods = dict.fromkeys(audit.data for audit in audits), dict.fromkeys(cell.axes["method"] for cell in cells)
+    attacks, methods = attacks_of(cells), dict.fromkeys(cell.axes["method"] for cell in cells)
     people = [cell for cell in (answered.results.fresh if found.kind == "search" else cells) if cell.is_of_people]
+    named = [] if found.kind == "search" else answered.may_name_rows(people)
     return {
         "name": sweep.name,
         "id": sweep.id,
         "brief": answered.brief,
         "idle": idle_settings(),
-        "subgroups": worst_first(subgroup_table(people, found.axes)),
+        "subgroups": worst_first(subgroup_table(people, found.axes, answered.with_rows)),
         "worst_off": leak.worst_off(found),
         "subgroup_note": leak.HOW_SUBGROUPS_ARE_JUDGED,
-        "exposed": exposed_table(ledger, people, _MOST_EXPOSED)
-        if people and found.kind != "search"
-        else pd.DataFrame(),
+        "exposed": exposed_table(ledger, named, _MOST_EXPOSED) if named else pd.DataFrame(),
+        "with_rows": answered.with_rows,
+        "withholds_rows": len(answered.may_name_rows(cells)) < len(cells),
         "exposure_scores": [name for name in by_reputation(attacks) if ATTACKS[name].references],
-        "notes": ledger.notes(sweep.id),
+        "notes": answered.notes,
         "spec": yaml.safe_dump(sweep.spec, sort_keys=False, default_flow_style=None, allow_unicode=True),
-        "versions": {**sweep.versions, "trained_on": list(trained_on.values()), "data": list(filter(None, data))},
+        "versions": _versions(answered.results),
         "titles": {name: metric.label for name, metric in all_metrics().items()},
         "attacks": {name: ATTACKS[name].label for name in attacks},
         "terms": terms_for(methods),

@@ -24,6 +24,7 @@ from leakgrid.spec.document import Document, nearest
 from leakgrid.spec.model import Question
 from leakgrid.spec.sections import expand
 from leakgrid.store.database import open_ledger
+from leakgrid.store.files import confidential_page
 from leakgrid.store.home import Home, PathLike
 from leakgrid.store.locks import is_held
 from leakgrid_workers.base.errors import InputError
@@ -74,10 +75,13 @@ class Sweep:
         with open_ledger(self._home) as ledger:
             return exposed_table(ledger, Results.read(ledger, self.id).cells, top)
 
-    def subgroups(self) -> pd.DataFrame:
-        """A row per cell and subgroup, with its leakage: each class, and each value of the columns in `audit.by`."""
+    def subgroups(self, *, with_rows: bool = False) -> pd.DataFrame:
+        """A row per cell and subgroup, with its leakage: each class, and each value of the columns in `audit.by`.
+
+        Of your own data, those with under 10 training rows are pooled, unless you ask `with_rows`.
+        """
         cells = self._stored().cells
-        return subgroup_table(cells, list(cells[0].axes))
+        return subgroup_table(cells, list(cells[0].axes), with_rows)
 
     def check(
         self,
@@ -109,6 +113,8 @@ class Sweep:
 
         Choose its cell by the axes, as in `model(n=400, method="pgd")` or `model({"train.lr": 0.1})`. The sweep's data
         and code must still be where they were. If they were given from Python, pass that `spec` again.
+
+        A model of DP-SGD or of a `release` gets secret noise the first time that it is asked for, and is then kept.
         """
         from leakgrid.reports.models import trained_model
 
@@ -122,15 +128,20 @@ class Sweep:
         table.attrs["summary"] = summary
         return table
 
-    def report(self, output: PathLike | None = None, metric: str | None = None) -> Path:
+    def report(self, output: PathLike | None = None, metric: str | None = None, *, with_rows: bool = False) -> Path:
         """Write the HTML report, and return its path. A folder also gets the tables and figures.
 
-        `metric` replaces that of the spec's verdicts.
+        `metric` replaces that of the spec's verdicts. The report names none of your own rows. `with_rows` writes
+        a separate file that does, and that is marked as confidential.
         """
         question = _asked(self._stored(), metric=metric) if metric else None
+        usual = self._home.confidential_report(self.name, self.id) if with_rows else self.folder
+        place = Path(output).expanduser() if output else usual
+        if with_rows and confidential_page(place).resolve().parent.is_relative_to(self._home.path / "sweeps"):
+            raise InputError(f"All that is in {self.folder.parent} goes to MLflow, so choose another place for rows.")
         with open_ledger(self._home) as ledger:
-            place = Path(output).expanduser() if output else self.folder
-            return write_report(ledger, Answered.of(ledger, self.id, question), place, place.resolve() == self.folder)
+            answered = Answered.of(ledger, self.id, question, with_rows)
+            return write_report(ledger, answered, place, place.resolve() == self.folder)
 
     @property
     def folder(self) -> Path:

@@ -17,8 +17,8 @@ _MEASURED = [
     *("membership_accuracy", "membership_auc", "fil_mean", "fil_max", *LEAKAGE_METRICS),
 ]
 _WHERE_MEASURED = [
-    *("test_mse", "fil_dataset", "fil_attribute_mean", "fil_attribute_max"),
-    *(name for name in all_metrics() if name.startswith(("attribute_", "person_", "canary_"))),
+    *("test_mse", "fil_dataset", "fil_attribute_mean", "fil_attribute_max", "fil_paper_mean", "fil_paper_max"),
+    *(name for name in all_metrics() if name.startswith(("attribute_", "person_leakage_", "canary_"))),
 ]
 _THEORY = ["theory_loss_gap", "theory_loss_gap_hayes"]
 ACCURACIES = ("test_accuracy", "robust_accuracy")

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 
 from leakgrid.plans.predictions import MEMBERSHIP, measurements, model_of
 from leakgrid.results.examples import example_columns, named
+from leakgrid.results.subgroups import POOLED, subgroups_of
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import CellRecord
 from leakgrid_dashboards.contents import split
 from leakgrid_theory import overlay, tables
 from leakgrid_workers.audit.attacks import ATTACKS, distinct_rankings
+from leakgrid_workers.data.subgroups import BY_LABEL
 from leakgrid_workers.signals import IRFIL
 
 _JUDGED = ["prediction", "standard_error", "residual", "limit", "verdict", "note"]
@@ -52,8 +54,12 @@ def fil_histograms(ledger: Ledger, cells: list[CellRecord], bins: int = 40) -> p
         eta, labels = (columns[name][columns["member"]] for name in ("fil", "label"))
         if labels.dtype.kind != "f" and len(classes := np.unique(labels)) <= 10 and np.ptp(eta) > 1e-9 * eta.max():
             edges = np.histogram_bin_edges(eta, bins)
-            for label, name in zip(classes, named(ledger, cell, "label", classes), strict=True):
-                shares = np.histogram(eta[labels == label], edges)[0] / (labels == label).sum()
+            names = np.array(named(ledger, cell, "label", classes), object)[np.searchsorted(classes, labels)]
+            if cell.is_confidential:
+                shown = {each.group for each in subgroups_of(cell) if each.by == BY_LABEL}
+                names[~np.isin(names.astype(str), list(shown))] = POOLED
+            for name in dict.fromkeys(names[np.argsort(labels)]):
+                shares = np.histogram(eta[names == name], edges)[0] / (names == name).sum()
                 tables.append(pd.DataFrame({**cell.axes, "label": name, "fil": edges, "share": [*shares, shares[-1]]}))
     return _joined(tables)
 

@@ -44,7 +44,8 @@ def defence_table(cells: list[CellRecord], question: Question) -> pd.DataFrame:
     inflated = {row["setting"] for row in rows if is_inflated(row)}
     rows.sort(key=lambda row: (-row["n"], row["setting"], leak_size(row)))
     rows.sort(key=lambda row: (row["setting"] in untried, row["setting"] in inflated))
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"flags": "string"})
+    for_people = ["person_dp_epsilon"] * any("person_dp_epsilon" in row for row in rows)
+    return pd.DataFrame(rows, columns=[*_COLUMNS, *for_people]).astype({"flags": "string"})
 
 
 def _names(same: list[CellRecord]) -> Row:

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.results.cells import attacks_of
-from leakgrid.results.export import csv_text
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import CellRecord
 from leakgrid_workers.audit.attacks import ATTACKS, distinct_rankings
@@ -21,6 +20,7 @@ _WHERE_MEASURED = [
         "dfil_error",
         "mse_bound",
         "example_weight",
+        "fil_paper",
         "fil_attribute",
         "attribute_variance_bound",
         "attribute_decile",
@@ -49,7 +49,7 @@ def example_columns(ledger: Ledger, cell: CellRecord) -> Arrays:
     shape, n = columns["loss"].shape, members["loss"].shape[1]
     for name in ("fil", "fil_features", *(name for name in _WHERE_MEASURED if name in members)):
         columns[name] = np.full(shape, np.nan)
-        if "fil_mean" in cell.audit.metrics:
+        if cell.audit.metrics.keys() & {"fil_mean", "fil_paper_mean"}:
             columns[name][:, :n] = members[name]
     if details := ledger.details(cell.audit):
         rankings = distinct_rankings(cell.settings["audit.attacks"])
@@ -73,12 +73,6 @@ def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
     scores = [f"mia_{attack}_score" for attack in attacks_of(cells)]
     measured = [name for name in (*_WHERE_MEASURED, "person") if name in table]
     return _of_one_type(table.reindex(columns=[*cells[0].axes, *_PER_EXAMPLE, *scores, *measured]))
-
-
-def examples_csv(ledger: Ledger, cell: CellRecord) -> str:
-    """Return one cell's table. The axes go last, since MLflow's preview has room for only a few columns."""
-    table = examples_table(ledger, [cell])
-    return csv_text(table[[*table.columns[len(cell.axes) :], *cell.axes]])
 
 
 def exposed_table(ledger: Ledger, cells: list[CellRecord], top: int) -> pd.DataFrame:

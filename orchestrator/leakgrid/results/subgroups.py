@@ -1,11 +1,25 @@
-"""A row per cell and subgroup."""
+"""A row per cell and subgroup, with those pooled that are so small that they could give someone away."""
 
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
 from leakgrid.store.records import CellRecord
-from leakgrid_workers.audit.intervals import LEVEL
+from leakgrid_workers.audit.intervals import LEVEL, Estimate, share_interval
 from leakgrid_workers.audit.metrics import LEAKAGE_METRICS
+from leakgrid_workers.audit.over_rows import with_ends
+from leakgrid_workers.audit.subgroups import Subgroup
+from leakgrid_workers.data.subgroups import SMALLEST_SHOWN
+from leakgrid_workers.settings.existing import GIVEN
 
+POOLED = f"(groups of under {SMALLEST_SHOWN}, pooled)"
+UNNAMED = f"(a group of under {SMALLEST_SHOWN})"
+_ROUND_EDGES_FROM = 3
+"""Earlier versions of the record name a band of numbers by its lowest and its highest value."""
+_BAND = re.compile(r"-?[\d.]+(e[+-]\d+)?( to -?[\d.]+(e[+-]\d+)?)?")
 _COLUMNS = {
     **dict.fromkeys(["by", "group"], "string"),
     "members": "float64",
@@ -15,8 +29,62 @@ _COLUMNS = {
 }
 
 
-def subgroup_table(cells: list[CellRecord], axes: list[str]) -> pd.DataFrame:
-    found = [(cell.axes, cell.audit.metrics, each) for cell in cells if cell.audit for each in cell.audit.subgroups]
+def subgroups_of(cell: CellRecord) -> list[Subgroup]:
+    """Return the subgroups that are judged. Of a user's own data, the small ones count pooled, and each without a name.
+
+    Pooling alone could hide a small group that leaks among others that don't.
+    """
+    if not (cell.audit and cell.is_confidential):
+        return cell.audit.subgroups if cell.audit else []
+    found, by_column = [], defaultdict(list)
+    for each in cell.audit.subgroups:
+        by_column[each.by].append(each)
+    for own in by_column.values():
+        own = own if cell.audit.version >= _ROUND_EDGES_FROM else _with_bands_numbered(own)
+        small = [each for each in own if (each.people or each.members) < SMALLEST_SHOWN]
+        found += [each for each in own if each not in small]
+        if len(small) > 1:
+            found += [_pooled(small, cell.axes["method"] == GIVEN), *(replace(each, group=UNNAMED) for each in small)]
+        elif small:
+            found.append(replace(small[0], group=POOLED))
+    return found
+
+
+def _with_bands_numbered(subgroups: list[Subgroup]) -> list[Subgroup]:
+    bands = [each for each in subgroups if _BAND.fullmatch(each.group)]
+    if not any(" to " in each.group for each in bands):
+        return subgroups
+    numbered = [replace(each, group=f"band {place} of {len(bands)}") for place, each in enumerate(bands, 1)]
+    return numbered + [each for each in subgroups if each not in bands]
+
+
+def _pooled(small: list[Subgroup], of_one_model: bool) -> Subgroup:
+    """Average the AUCs by training rows, so that each is still compared with the unseen rows of its own group."""
+    sizes, trials = np.array([each.members for each in small]), np.array([each.trials for each in small])
+    shares, errors = sizes / sizes.sum(), np.array([each.auc.standard_error for each in small], float)
+    mean, degrees = float(shares @ [each.auc.mean for each in small]), [each.auc.degrees for each in small]
+    # A few rows may agree by chance, or be too few to show any error.
+    by_chance, is_known = np.sqrt(max(mean * (1 - mean), 0) / trials), ~np.isnan(errors)
+    if of_one_model:
+        auc = Estimate(mean, float(np.linalg.norm(shares * np.fmax(errors, by_chance))), sum(degrees) + len(small) - 1)
+    elif is_known.any():  # the groups share their models, so their errors may all go the same way
+        auc = Estimate(mean, float(shares @ np.where(is_known, errors, by_chance)), min(filter(None, degrees)))
+    else:
+        auc = Estimate(mean, None, 0)
+    together = float(1 / (shares**2 / trials).sum())
+    metrics = with_ends("leakage_auc", mean, share_interval(auc, together))
+    attack = small[int(sizes.argmax())].attack
+    return Subgroup(small[0].by, POOLED, float(sizes.sum()), attack, metrics, auc, together)
+
+
+def subgroup_table(cells: list[CellRecord], axes: list[str], with_rows: bool = False) -> pd.DataFrame:
+    """`with_rows` gives the small subgroups one by one, by their names."""
+    found = [
+        (cell.axes, cell.audit.metrics, each)
+        for cell in cells
+        if cell.audit
+        for each in (cell.audit.subgroups if with_rows else subgroups_of(cell))
+    ]
     rows = [
         place
         | vars(each)
@@ -24,6 +92,7 @@ def subgroup_table(cells: list[CellRecord], axes: list[str]) -> pd.DataFrame:
         | {"leakage_attack": each.attack}
         | {"leakage_auc_floor": each.floor(LEVEL / len(found)), "overall_leakage_auc": metrics.get("leakage_auc")}
         for place, metrics, each in found
+        if each.group != UNNAMED
     ]
     return pd.DataFrame(rows, columns=[*axes, *_COLUMNS]).astype(_COLUMNS)
 

@@ -46,16 +46,16 @@ def to_delete(home: Home, name: str, every: bool) -> list[SweepRecord]:
 
 def delete(home: Home, sweeps: list[SweepRecord]) -> Iterator[str]:
     """Delete them, and yield what to tell the user. MLflow is first, so that a failure there can be tried again."""
-    uri = home.tracking_uri
+    uri, left = home.tracking_uri, []
     with open_ledger(home, create=True) as ledger, ExitStack() as locks:
         for sweep in sweeps:
             locks.enter_context(holding(home, sweep.id, f"{sweep.name} is running. Stop it before you delete it."))
         if not uri.startswith("sqlite:///") or Path(uri.removeprefix("sqlite:///")).exists():
             log, ids = home.path / "logs" / "delete.log", [sweep.id for sweep in sweeps]
-            list(run_child("leakgrid.tracking.publisher:withdraw", log, FAIL_FAST, home=home, sweep_ids=ids, uri=uri))
+            target = "leakgrid.tracking.withdrawal:withdraw"
+            left = [notice.text for notice in run_child(target, log, FAIL_FAST, home=home, sweep_ids=ids, uri=uri)]
         for sweep in sweeps:
             freed, shared = delete_sweep(home, ledger, sweep)
             kept = f" Cells whose models are kept, since other sweeps use them: {shared:,}." if shared else ""
             yield f"Deleted {sweep.name} {sweep.id[:8]}, which freed {freed / 1e6:,.1f} MB of models and scores.{kept}"
-    if home.has_tracking_server:
-        yield "Your MLflow server has its runs as deleted, and keeps their files until `mlflow gc` is run there."
+    yield from left

@@ -23,7 +23,7 @@ from pydantic_core import to_json
 from leakgrid.cluster.addresses import Dashboard
 from leakgrid.processes import loopback
 from leakgrid.processes.programs import settle_in
-from leakgrid.store.files import is_page, write_report_files
+from leakgrid.store.files import confidential_page, is_page, write_confidential, write_report_files
 from leakgrid.store.home import Home
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
@@ -85,9 +85,13 @@ class RemoteSweep:
     def most_exposed(self, top: int) -> "pd.DataFrame":
         return self._table("most_exposed", top)
 
-    def report(self, output: Path | None, metric: str | None) -> Path:
-        output = output.expanduser() if output else Path(f"{self.name.replace(' ', '-')}-report")
-        with zipfile.ZipFile(io.BytesIO(ask(self.jobs, "report", self.name, metric, is_page(output)))) as archive:
+    def report(self, output: Path | None, metric: str | None, *, with_rows: bool = False) -> Path:
+        usual = self.name.replace(" ", "-") + ("-confidential.html" if with_rows else "-report")
+        output = output.expanduser() if output else Path(usual)
+        page_only = is_page(confidential_page(output) if with_rows else output)
+        with zipfile.ZipFile(io.BytesIO(ask(self.jobs, "report", self.name, metric, page_only, with_rows))) as archive:
+            if with_rows:
+                return write_confidential(output, archive.read("report.html"))
             names = [name for name in archive.namelist() if re.fullmatch(r"(figures/)?\w[\w.-]*", name)]
             return write_report_files(output, {name: archive.read(name) for name in names}, is_own=False)
 
@@ -127,9 +131,9 @@ def answer(home: Home, verb: str, name: str | None, *arguments: Any) -> bytes:
         return gzip.compress(to_json(getattr(sweep, verb)()))
     if verb != "report":
         raise InputError(f"The cluster's leakgrid has no {verb!r}. Upgrade it.")
-    metric, page_only = arguments
+    metric, page_only, with_rows = arguments
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
-        sweep.report(Path(scratch) / "report.html" if page_only else scratch, metric)
+        sweep.report(Path(scratch) / "report.html" if page_only else scratch, metric, with_rows=with_rows)
         for file in sorted(Path(scratch).rglob("[!.]*.*")):
             archive.write(file, file.relative_to(scratch), zipfile.ZIP_DEFLATED)
     return output.getvalue()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from leakgrid.engine.tally import read_tally, store_name
+from leakgrid.engine.tally import destination, read_tally
 from leakgrid.processes.children import run_child
 from leakgrid.reports.sweep import find_sweep
 from leakgrid.store.database import open_ledger
@@ -23,7 +23,7 @@ def publish_missing(home: Home, name: str | None) -> Iterator[str]:
     elif not sweeps:
         raise InputError(f"{home.path} has no sweeps. Run one, or set --home.")
     elif not uri.startswith("sqlite:///") or Path(uri.removeprefix("sqlite:///")).exists():
-        sweeps = [sweep for sweep in sweeps if read_tally(home, sweep.id).get("whole_in") != store_name(uri)]
+        sweeps = [sweep for sweep in sweeps if read_tally(home, sweep.id).get("whole_in") != destination(home)]
     if not sweeps:
         yield "MLflow is up to date."
         return

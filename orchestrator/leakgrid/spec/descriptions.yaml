@@ -31,7 +31,7 @@ data.categories: Columns to treat as categories, even if they look like numbers.
 data.numbers: Columns to treat as numbers, even if they look like codes.
 data.codes: Columns that a model gets as whole numbers, for an embedding. They are neither scaled nor attacked.
 data.missing: What happens to a row with a missing value. impute fills in the mean, drop leaves the row out, and error refuses the file.
-data.missing_values: 'More values that mean missing: [-999] in every column, or {pressure: [0]} in one.'
+data.missing_values: 'More values that mean missing: [-999] in every column, or {pressure: [0]} in one. (words) is every cell that is no number.'
 data.not_missing: 'Values that are real although they look missing, as in {region: [NA]}.'
 data.standardise: Whether numbers are centred and scaled. They are by default.
 data.header: The header's row from 1, or false if there is none. By default it is the first row that names the label.
@@ -44,7 +44,7 @@ data.encoding: The text's encoding, such as cp1250.
 data.image_size: Scales and crops a folder's images to a square of this side.
 data.channels: Whether an array's colour channels come first or last.
 data.mirror: Whether train.augment may flip an image.
-data.show_images: Whether the report may show the images that leak most and least.
+data.show_images: Whether report --with-rows shows the images that leak most and least.
 
 model: The model that each cell trains.
 model.kind: A built-in model, or sklearn, python, torchvision or backbone for one of your own.

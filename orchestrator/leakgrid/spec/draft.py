@@ -15,10 +15,12 @@ from pydantic import ValidationError
 from leakgrid.spec.sections import explain
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.text import printable
+from leakgrid_workers.data.own.cautions import without_values
 from leakgrid_workers.data.own.config import FileData, OwnData
 from leakgrid_workers.data.own.faults import Fault
 from leakgrid_workers.data.own.files import Reading
 from leakgrid_workers.data.own.remedies import amended, explanation, mend
+from leakgrid_workers.data.own.values import ANY_WORD
 
 _LARGEST_N, _LARGEST_N_OF_IMAGES, _SMALLEST_N = 4_000, 1_000, 20
 _MOST_LINEAR_WEIGHTS = 600
@@ -30,7 +32,7 @@ _WIDTH = 100
 class Draft:
     text: str
     changes: list[str]
-    """What was left out or decided, and why."""
+    """What was left out or decided, and why. The reasons quote cells, and so are no part of the spec."""
 
 
 def draft(given: dict[str, Any], folder: Path) -> Draft:
@@ -51,7 +53,8 @@ def draft(given: dict[str, Any], folder: Path) -> Draft:
     assert found.reading is not None
     changes = [f"{_decision(fault)} {_cause(fault)}" for fault in faults]
     folder_of_data = f"{Path(found.settings.path).parent}{os.sep}"
-    remarks = [text.replace(folder_of_data, "") for text in (*changes, *found.reading.notes)]
+    notes = filter(None, map(without_values, found.reading.notes))
+    remarks = [text.replace(folder_of_data, "") for text in (*map(_decision, faults), *notes)]
     return Draft(_spec(found.settings, found.reading, remarks, folder), changes)
 
 
@@ -69,7 +72,8 @@ def _decision(fault: Fault) -> str:
     setting, value = next((key, each) for key, each in fault.remedy.items() if each is not None)
     if setting == "missing_values":
         ((column, markers),) = value.items()
-        return f"In {column!r}, took {', '.join(map(repr, markers))} to mean missing."
+        words = "every word" if ANY_WORD in markers else ", ".join(map(repr, markers))
+        return f"In {column!r}, took {words} to mean missing."
     said = {"drop": "Dropped {!r}.", "categories": "Took {!r} as categories.", "id": "Took {!r} as the id."}
     said["group"] = "Took {!r} as the person, whose rows stay together."
     return said[setting].format(value) if setting in said else f"Set data.{setting} to {_plain(value)}."
@@ -90,7 +94,7 @@ def _spec(settings: FileData, reading: Reading, remarks: list[str], folder: Path
     label = next(each for each in reading.columns if str(each["read_as"]).startswith("the label"))
     lines = [
         *_comment(f"How much do models of these data leak? They have {reading.pool.description.rpartition(',')[0]}."),
-        *_comment(f"{label['name']} is {label['read_as']}."),
+        *_comment(f"{label['name']} is {str(label['read_as']).partition(':')[0]}."),
         f"name: {_plain(name)}",
         "",
         *(["# Check these choices and notes:"] if remarks else []),

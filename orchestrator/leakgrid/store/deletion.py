@@ -22,9 +22,13 @@ def delete_sweep(home: Home, ledger: Ledger, sweep: SweepRecord) -> tuple[int, i
         stored = set(map(stem_of, ledger.keys("weights")))
     Checkpoints(home).discard_all(stems)
     shutil.rmtree(folder, ignore_errors=True)
-    logs = [home.path / "logs" / f"{folder.name}-{role}.log" for role in ("ray", "mlflow")]
-    # The copy from before a migration would still describe the sweep.
-    for file in (home.path / "progress" / f"{sweep.id}.json", *logs, *home.path.glob("ledger.db.format-*")):
+    leftovers = [
+        home.confidential_report(sweep.name, sweep.id),
+        home.path / "progress" / f"{sweep.id}.json",
+        *(home.path / "logs" / f"{folder.name}-{role}.log" for role in ("ray", "mlflow")),
+        *home.path.glob("ledger.db.format-*"),  # the copy from before a migration would still describe the sweep
+    ]
+    for file in leftovers:
         file.unlink(missing_ok=True)
     return freed, sum(not stored.isdisjoint(cell.stems) for cell in own)
 

@@ -62,9 +62,21 @@ def _is_full(error: BaseException, place: Path) -> bool:
     return False
 
 
+def erase_free_pages(db: sqlite3.Connection) -> None:
+    """SQLite keeps what was deleted, in free pages and in its write-ahead log, until this is done."""
+    db.execute("VACUUM")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 def is_page(output: Path) -> bool:
     """Whether a user who names this place wants the report alone."""
     return output.suffix.lower() in (".html", ".htm") and not output.is_dir()
+
+
+def confidential_page(output: Path) -> Path:
+    if not is_page(output):
+        raise InputError(f"A report with rows is one file, so its name must end in .html, and {output} doesn't.")
+    return output
 
 
 def write_report_files(output: Path, files: dict[str, bytes], is_own: bool) -> Path:
@@ -80,9 +92,20 @@ def write_report_files(output: Path, files: dict[str, bytes], is_own: bool) -> P
     return output / "report.html"
 
 
+def write_confidential(output: Path, page: bytes) -> Path:
+    """Write a report that names rows, so that only its owner can read it."""
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(output, page)
+    except OSError as error:
+        raise InputError(f"Can't write the report to {output}: {error.strerror}.") from error
+    return output
+
+
 def write_own(folder: Path, files: dict[str, bytes]) -> None:
     """For a sweep's folder in the home."""
     (folder / "results.csv").unlink(missing_ok=True)  # written last, it marks the folder as complete
+    (folder / "most_exposed.csv").unlink(missing_ok=True)
     shutil.rmtree(folder / "figures", ignore_errors=True)
     _write(folder, files)
 

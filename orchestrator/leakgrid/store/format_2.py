@@ -1,7 +1,7 @@
 """The migration from format 1, in which an audit was any JSON, to format 2, in which it is an `AuditRecord`.
 
 No stored value changes. Format 1's earliest audits lack the `leakage_*` metrics, some flags and their subgroups, and
-get those from their stored signals.
+get those from their stored signals. Its FIL after IRFIL was no bound, and gets a flag that says so.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from leakgrid_workers.audit.subgroups import OverRepeats, splits_of
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.data.own.names import Names
+from leakgrid_workers.signals import IRFIL
 
 Json = dict[str, Any]
 
@@ -40,6 +41,8 @@ def migrate(db: sqlite3.Connection, ledger: Ledger) -> None:
         if audit["version"] == 1 and "details" in audit and key in cell_of:
             with contextlib.suppress(LeakgridError):  # with a file missing, what the audit has must still open
                 audit |= _what_it_lacks(db, ledger, audit, cell_of[key])
+        if f"{IRFIL}mean" in audit.get("curves", ()):
+            audit["flags"].append("fil_ignores_irfil")
         models[key] = stem_of(audit["signals"][0])
         db.execute("UPDATE audits SET body = ?, version = ? WHERE key = ?", (json.dumps(audit), audit["version"], key))
 

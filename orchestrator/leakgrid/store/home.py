@@ -15,7 +15,10 @@ PathLike = str | os.PathLike[str]
 ADDRESS_VARIABLE = "LEAKGRID_ADDRESS"
 """Points commands at a cluster's home instead."""
 
-_FOLDERS = ("locks", "logs", "store", "sweeps", "checkpoints", "progress", "mlflow-artifacts")
+ROWS_VARIABLE = "LEAKGRID_MLFLOW_ROWS"
+"""Set to true, it has MLflow get the rows of a user's own data."""
+
+_FOLDERS = ("locks", "logs", "store", "sweeps", "confidential", "checkpoints", "progress", "mlflow-artifacts")
 _OTHER_ENTRIES = ("ledger.db", "ledger.partial", "mlflow.db", "ray-token", "stack.json")
 
 
@@ -42,7 +45,7 @@ class Home:
             for folder in _FOLDERS:
                 (self.path / folder).mkdir(mode=0o700, exist_ok=True)
             # A folder that has other uses keeps its own permissions, and then only leakgrid's entries are closed.
-            entries = list(self.path.iterdir())
+            entries = [entry for entry in self.path.iterdir() if entry.name != ".gitignore"]
             ours = [
                 entry for entry in entries if entry.name in (*_FOLDERS, "data") or entry.name.startswith(_OTHER_ENTRIES)
             ]
@@ -50,8 +53,19 @@ class Home:
             for path in [self.path] if is_ours else [entry for entry in ours if entry.name != "data"]:
                 with contextlib.suppress(FileNotFoundError, PermissionError):  # a passing file, or another user's
                     path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o077)
+            self._hide_from_git(is_ours)
         except OSError as error:
             raise InputError(f"Can't write to the home {self.path}: {error.strerror}.") from error
+
+    def _hide_from_git(self, is_ours: bool) -> None:
+        """List leakgrid's entries by name, so that nothing else that is kept in the folder is ever hidden."""
+        file = self.path / ".gitignore"
+        listed = file.read_bytes().decode(errors="replace").splitlines() if file.exists() else []
+        wanted = [*(f"/{name}/" for name in _FOLDERS), *(f"/{name}*" for name in _OTHER_ENTRIES)]
+        wanted += ["/data/"] * is_ours + ["/.gitignore"] * (not listed)
+        if missing := [line for line in wanted if line not in listed]:
+            with contextlib.suppress(PermissionError), file.open("a") as output:  # it may be another user's
+                output.write("\n# leakgrid's home says who was trained on.\n" + "\n".join(missing) + "\n")
 
     @property
     def data_folders(self) -> list[Path]:
@@ -60,6 +74,9 @@ class Home:
 
     def sweep_folder(self, name: str, sweep_id: str) -> Path:
         return self.path / "sweeps" / f"{name.replace(' ', '-')}-{sweep_id[:8]}"
+
+    def confidential_report(self, name: str, sweep_id: str) -> Path:
+        return self.path / "confidential" / f"{self.sweep_folder(name, sweep_id).name}.html"
 
     @property
     def artifacts(self) -> Path:
@@ -72,6 +89,10 @@ class Home:
     @property
     def has_tracking_server(self) -> bool:
         return self.tracking_uri.startswith(("http", "databricks"))
+
+    @property
+    def publishes_rows(self) -> bool:
+        return os.environ.get(ROWS_VARIABLE, "").strip().lower() in ("1", "true", "yes")
 
     @property
     def tracking_uri(self) -> str:

@@ -12,14 +12,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from leakgrid.store.files import write_whole
+from leakgrid.store.files import erase_free_pages, write_whole
 from leakgrid.store.records import AttemptRecord, AuditRecord, CellRecord, SweepRecord, SweepState
 from leakgrid_workers.audit.result import Details
 from leakgrid_workers.base.arrays import pack, unpack
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.signals import Signals
 
-Kind = Literal["weights", "curves", "signals", "details", "names", "notes"]
+Kind = Literal["weights", "curves", "signals", "details", "names", "notes", "released"]
 NewCell = tuple[int, str, dict[str, Any]]
 """Its position, its audit's key and its description."""
 
@@ -175,6 +175,8 @@ class Ledger:
         for file in filter(Path.exists, map(self._file, unused)):
             freed += file.stat().st_size
             file.unlink()
+        with suppress(sqlite3.OperationalError):  # it needs room, and whoever deletes may have none
+            erase_free_pages(self._db)
         return freed
 
     def fail_cell(self, sweep_id: str, position: int, cause: str) -> None:

@@ -85,3 +85,8 @@ class CellRecord:
     def is_of_people(self) -> bool:
         """Generated rows are nobody's records."""
         return self.settings["data.kind"] != "gaussian"
+
+    @property
+    def is_confidential(self) -> bool:
+        """Whether its rows are the user's own, and not those of a public data set."""
+        return self.settings["data.kind"] in ("file", GIVEN)

@@ -30,6 +30,8 @@ def show_draft(data: Path, label: list[str], out: Path | None, overrides: list[s
     if len(given) > 1 or not isinstance(given["data"], dict):
         raise InputError("Here --set takes only settings of the data, such as data.sheet=2024.")
     found = draft(given["data"], (out.parent if out else Path()).absolute())
+    for change in found.changes:
+        print(printable(change), file=sys.stderr)
     if not out:
         print(found.text, end="")
         say_next(f"save this with --out spec.yaml, and then {command(None, 'run', 'spec.yaml')}")
@@ -38,8 +40,6 @@ def show_draft(data: Path, label: list[str], out: Path | None, overrides: list[s
         out.write_text(found.text, "utf-8")
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from None
-    for change in found.changes:
-        print(printable(change), file=sys.stderr)
     print(f"Wrote {out}. Read its comments.", file=sys.stderr)
     say_next(command(None, "run", str(out)))
 

@@ -74,9 +74,7 @@ def charts(sweep: SweepRecord, cells: list[CellRecord], moment: int) -> Iterator
                     )
 
 
-def description(
-    answered: Answered, notes: list[str], parent: RunPages, with_fil: dict[str, RunPages], charted: list[str]
-) -> str:
+def description(answered: Answered, parent: RunPages, with_fil: dict[str, RunPages], charted: list[str]) -> str:
     """`with_fil` has the runs that have per-example FIL, by their names. `charted` are the charts' keys."""
     places = [
         f"[the report]({parent.page('artifacts/report.html')})",
@@ -91,13 +89,13 @@ def description(
         ]
     linked = list(with_fil.items())[:_CELLS_LINKED]
     files = ", ".join(f"[{escaped(name)}]({run.page('artifacts/per_example.csv')})" for name, run in linked)
-    about_fil = "These cells have no per-example Fisher information loss. Each one's per_example.csv has its scores."
+    about_fil = "These cells have no per-example Fisher information loss."
     if files:
         about_fil = (
             "Per-example Fisher information loss (FIL) is the column fil of per_example.csv, among the artifacts of "
             f"each cell's run: {files}{', and so on' * (len(with_fil) > len(linked))}."
         )
-    text = brief_markdown(answered.brief, notes, links=f"See {', '.join(places)}. {about_fil}")
+    text = brief_markdown(answered.brief, answered.notes, links=f"See {', '.join(places)}. {about_fil}")
     if len(answered.verdicts):
         table = markdown(answered.verdicts)
         in_words = "\n\n".join([*map(escaped, answer(answered.verdicts)), "The table is in the artifact verdicts.md."])

@@ -1,13 +1,10 @@
 """The one writer that drains the ledger to MLflow: while a sweep runs, or afterwards for `sync`."""
 
 import gc
-import shutil
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import astuple
-
-from mlflow.entities import ViewType
 
 from leakgrid.engine.tally import Tally
 from leakgrid.processes.children import GRACE_SECONDS, Event, Link, Notice, Published
@@ -18,7 +15,7 @@ from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import BusyError, holding
 from leakgrid.store.records import SweepRecord
 from leakgrid.tracking.runs import SweepRuns
-from leakgrid.tracking.store import PatientClient, describe_failure, every
+from leakgrid.tracking.store import PatientClient, describe_failure
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
 _POLL_SECONDS = 0.3
@@ -109,12 +106,10 @@ def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str) -
     if ledger.sweep(sweep_id).state == "running":  # its runner died with no last word
         ledger.end_sweep(sweep_id, "interrupted")
     sweep = ledger.sweep(sweep_id)
-    if (
-        sweep.state != "interrupted"
-        and not ledger.count_cells(sweep_id)["pending"]
-        and ledger.settled_positions(sweep_id)
-    ):
-        write_outputs(ledger, sweep_id, home.sweep_folder(sweep.name, sweep_id))  # a restored backup has none
+    folder, has_ended = home.sweep_folder(sweep.name, sweep_id), sweep.state != "interrupted"
+    is_whole = has_ended and not ledger.count_cells(sweep_id)["pending"] and ledger.settled_positions(sweep_id)
+    if is_whole or (folder / "report.html").exists():  # a restored backup has no report, and an old one may name rows
+        write_outputs(ledger, sweep_id, folder)
     tally = Tally(home, sweep_id, is_new_run=False)
     try:
         runs = SweepRuns(PatientClient(uri, link.stopping), home, sweep, link.scratch)
@@ -126,20 +121,3 @@ def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str) -
         tally.write(now=True)
     done = f"{len(runs.published):,} cells in MLflow, {len(runs.published) - before:,} of them just published"
     return runs.shortfall() or done, not runs.shortfall()
-
-
-def withdraw(link: Link, home: Home, sweep_ids: list[str], uri: str) -> None:
-    """Delete the sweeps' runs. MLflow only hides a run, so its files are removed too where they are in the home."""
-    try:
-        client = PatientClient(uri, link.stopping)
-        experiments = [each.experiment_id for each in every(client.search_experiments, ViewType.ALL)]
-        for sweep_id in sweep_ids:
-            condition = f"tags.`leakgrid.sweep_id` = '{sweep_id}'"
-            for run in list(every(client.search_runs, experiments, condition, ViewType.ALL)):
-                if run.info.lifecycle_stage == "active":
-                    client.delete_run(run.info.run_id)
-                shutil.rmtree(home.artifacts / run.info.run_id, ignore_errors=True)
-    except Exception as error:
-        raise LeakgridError(
-            f"Can't delete the runs in MLflow, so nothing else was deleted: {describe_failure(error)}"
-        ) from error

@@ -8,26 +8,29 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from leakgrid.engine.tally import revision
 from leakgrid.reports.outputs import Answered
 from leakgrid.results.cells import cell_row, doubts_on
-from leakgrid.results.examples import examples_csv
+from leakgrid.results.shareable import examples_csv, shareable_cell, shareable_notes
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger
-from leakgrid.store.records import RECORD_VERSION, CellRecord, SweepRecord
+from leakgrid.store.records import CellRecord, SweepRecord
 from leakgrid.tracking import RunPages
 from leakgrid.tracking.overview import LONGEST_TAG, charts, description, run_name
-from leakgrid.tracking.store import PatientClient, describe_failure, every, experiment_id, is_served
+from leakgrid.tracking.store import PatientClient, describe_failure, every, experiment_id, is_served, remove_files
 from leakgrid.words.markup import escaped
 from leakgrid_dashboards.labels import fil_remarks
 from leakgrid_workers.audit.flags import FLAGS
 from leakgrid_workers.signals import IRFIL
 
 _END_STATES = {"finished": "FINISHED", "failed": "FAILED"}
-_REVISION = "leakgrid.revision", str(RECORD_VERSION)
+_REVISION = "leakgrid.revision"
 _MOST_CELLS_CHARTED = 2000
 _PER_ATTEMPT = ("resources.gpus", "resources.workers", "resources.checkpoint_seconds", "resources.timeout")
 _LACKS, _EXAMPLES = "leakgrid.lacks", "per_example.csv"
 """A run has this tag until its files are on the server."""
+_NOT_ALWAYS_WRITTEN = ("most_exposed.csv", "subgroups.csv", "figures")
+"""An upload doesn't replace all of these, and those of an earlier revision may name rows."""
 
 
 class SweepRuns:
@@ -42,7 +45,7 @@ class SweepRuns:
         found = list(self._search(f"tags.`leakgrid.sweep_id` = '{sweep.id}' and tags.`leakgrid.role` = 'sweep'"))
         self._parent = found[0].info if found else self._create_parent()
         self.pages = RunPages(self._experiment, self._parent.run_id)
-        self._complete = bool(found) and _LACKS not in found[0].data.tags and _is_up_to_date(found[0])
+        self._complete = bool(found) and _LACKS not in found[0].data.tags and self._is_up_to_date(found[0])
         if not self._complete:
             client.update_run(self._parent.run_id, status="RUNNING")
             # Params can never change, so those that may differ between attempts are left to spec.yaml.
@@ -62,7 +65,7 @@ class SweepRuns:
         """The cells whose file is still to be sent."""
         self._refused: dict[int | str, str] = {}
         """Why a file was not taken, by its cell's position, or for the parent run by its name."""
-        self._after_outage = after_outage
+        self._after_outage, self._had_files, self._not_removed = after_outage, bool(found), ""
         self._survey([run.info.run_id for run in found[1:]])
 
     def _survey(self, doubles: list[str]) -> None:
@@ -77,7 +80,7 @@ class SweepRuns:
                 self._audits[position] = run.data.tags["leakgrid.audit"]
             if "leakgrid.error" in run.data.tags:
                 self._had_failed.add(run_id)
-            if _is_up_to_date(run):
+            if self._is_up_to_date(run):
                 self.published.add(position)
                 self._lacking |= {position} if _LACKS in run.data.tags and position not in self._refused else set()
             elif run.info.status == "FINISHED":
@@ -93,7 +96,8 @@ class SweepRuns:
         return position in self.published and audit_key in ("", self._audits.get(position, audit_key))
 
     def publish_cell(self, ledger: Ledger, cell: CellRecord) -> None:
-        tags, key = _cell_tags(cell, ledger.notes(self._sweep.id)), cell.key or dict(cell.looks)[cell.facts["repeats"]]
+        tags = _cell_tags(shareable_cell(cell), shareable_notes(ledger, self._sweep.id))
+        tags[_REVISION], key = revision(self._home), cell.key or dict(cell.looks)[cell.facts["repeats"]]
         # After a failure, `repeats: auto` can add repeats to a cell that has a run. Params can't change.
         if self._audits.get(cell.position, key) != key and cell.position in self._run_ids:
             self._client.delete_run(self._run_ids[cell.position])
@@ -137,7 +141,7 @@ class SweepRuns:
         return True
 
     def _examples_file(self, ledger: Ledger, cell: CellRecord) -> str:
-        (file := self._scratch / _EXAMPLES).write_text(examples_csv(ledger, cell), "utf-8")
+        (file := self._scratch / _EXAMPLES).write_text(examples_csv(ledger, cell, self._home.publishes_rows), "utf-8")
         return str(file)
 
     def _upload(self, key: int | str, run_id: str, path: str) -> bool:
@@ -150,14 +154,15 @@ class SweepRuns:
     def shortfall(self) -> str:
         """Say which files are not in MLflow and why, if any aren't."""
         if not (self._refused or self._lacking):
-            return ""
+            return self._not_removed
         cells = len(self._lacking) + sum(isinstance(key, int) for key in self._refused)
         names = [f"{_EXAMPLES} of {cells:,} cells"] * bool(cells) + [
             key for key in self._refused if isinstance(key, str)
         ]
         shown = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
         cause = next(iter(self._refused.values()), "The run was stopped first.")
-        return f"The metrics of {len(self.published):,} cells are there, but these files are not: {shown}. {cause}"
+        text = f"The metrics of {len(self.published):,} cells are there, but these files are not: {shown}. {cause}"
+        return f"{text} {self._not_removed}".strip()
 
     def close(self, state: str, ledger: Ledger) -> None:
         if self._after_outage or self._client.has_retried:
@@ -170,9 +175,12 @@ class SweepRuns:
         run_id, files = self._parent.run_id, sorted(folder.glob("*")) if state in _END_STATES else []
         if folder / "summary.md" in files:
             self._present(ledger)
-        self._client.log_batch(run_id, tags=[RunTag(*_REVISION), RunTag(_LACKS, "the report and its files")])
+        tags = [RunTag(_REVISION, revision(self._home)), RunTag(_LACKS, "the report and its files")]
+        self._client.log_batch(run_id, tags=tags)
+        if self._had_files and (cause := remove_files(self._client, self._parent, _NOT_ALWAYS_WRITTEN)):
+            self._not_removed = f"MLflow still has earlier files, which may name rows. Remove them there. {cause}"
         sent = [self._upload(file.name, run_id, str(file)) for file in files]
-        if all(sent):
+        if all(sent) and not self._not_removed:
             self._client.delete_tag(run_id, _LACKS)
         self._client.set_terminated(run_id, _END_STATES.get(state, "KILLED"))
 
@@ -191,8 +199,12 @@ class SweepRuns:
             and cell.position in self._run_ids
         }
         charted = list(dict.fromkeys(point.key for point in points))
-        text = description(answered, ledger.notes(self._sweep.id), self.pages, with_fil, charted)
+        text = description(answered, self.pages, with_fil, charted)
         self._client.log_batch(self._parent.run_id, tags=[RunTag("mlflow.note.content", text)])
+
+    def _is_up_to_date(self, run: Run) -> bool:
+        """A run of another revision may lack metrics, name rows, or be described by findings that don't stand."""
+        return run.info.status == "FINISHED" and run.data.tags.get(_REVISION) == revision(self._home)
 
     def _create_parent(self) -> Any:
         tags = {**self._tags, "leakgrid.role": "sweep"}
@@ -202,11 +214,6 @@ class SweepRuns:
     def _search(self, condition: str) -> Iterator[Run]:
         """The last made first, as that is the one of two doubles that was written to."""
         return every(self._client.search_runs, [self._experiment], condition)
-
-
-def _is_up_to_date(run: Run) -> bool:
-    """A run of another version of the record may lack metrics, or be described by findings that don't stand."""
-    return run.info.status == "FINISHED" and _REVISION in run.data.tags.items()
 
 
 def _metrics(cell: CellRecord) -> Iterator[Metric]:
@@ -237,7 +244,6 @@ def _cell_tags(cell: CellRecord, of_the_sweep: list[str]) -> dict[str, str]:
     row = cell_row(cell)
     notes = [*(f"**{flag}**: {FLAGS[flag].text}" for flag in doubts_on(row)), *fil_remarks([row])]
     return {
-        _REVISION[0]: _REVISION[1],
         "leakgrid.flags": " ".join(cell.audit.flags),
         "leakgrid.device": ", ".join(sorted({environment["device"] for environment in cell.audit.environments})),
         "mlflow.note.content": "\n\n".join([*notes, *map(escaped, of_the_sweep)])[:LONGEST_TAG],

@@ -1,4 +1,4 @@
-"""MLflow's store: opening it, finding a sweep's experiment in it, and serving its UI on loopback."""
+"""MLflow's store: opening it, finding a sweep's experiment in it, and serving its UI to its owner."""
 
 import itertools
 import os
@@ -7,13 +7,15 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import RunInfo
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy import Engine, event
 
 from leakgrid.processes.children import Link, Notice
@@ -73,6 +75,18 @@ def every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
             return
 
 
+def remove_files(client: PatientClient, run: RunInfo, names: Collection[str] | None = None) -> str:
+    """Remove those of a run's files and folders that have these names, or all. Return why not, if that failed."""
+    try:
+        repository = get_artifact_repository(run.artifact_uri, client.tracking_uri)
+        for each in repository.list_artifacts():
+            if names is None or each.path in names:
+                repository.delete_artifacts(each.path)
+    except Exception as error:
+        return describe_failure(error) or "Its artifact store deletes nothing."
+    return ""
+
+
 def is_served(uri: str) -> bool:
     return uri.startswith(("http", "databricks"))
 
@@ -129,6 +143,7 @@ def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord |
     # MLflow's default is several workers and some gigabytes.
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     options += ["--artifacts-destination", artifacts.as_uri()]  # else what clients upload would be temporary
+    options += ["--uvicorn-opts", "--http leakgrid.tracking.owner_only:OwnerOnly"]
     server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options])
     announced = False
     while not link.stopping.wait(0.3):

@@ -34,10 +34,10 @@ _STEPS = {
     Step.SETTLE: "To settle what is inconclusive, {more} and run the spec again.",
     Step.OWN_DATA: "These rows are generated, so nobody is at risk. To study your own, start with `leakgrid init`.",
     Step.RELEASE_WITH_NOISE: "Release weights only with noise, since without it nothing is promised. Choose the most "
-    "noise whose cost you can bear, and draw it afresh with `leakgrid.fisher_information_loss(...).release()`.",
+    "noise whose cost you can bear. `Sweep.model` hands out that cell's model with secret noise.",
     Step.RELEASE_NOTHING: "Release none of these models, and rely on no promise, until you have found why it broke.",
     Step.TAKE_GUARANTEE: "Only `dp_sgd` comes with a guarantee. If you need one, take the lowest DP ε whose accuracy "
-    "you can accept. These models are only a study, so train the one that you release afresh, with secret noise.",
+    "you can accept. `Sweep.model` hands out that cell's model, trained with secret noise.",
     Step.TAKE_LEAST: "Take the least leaky setting that is accurate enough for you. For a guarantee, add `dp_sgd`.",
     Step.WIDEN_SEARCH: "Ask for less accuracy, widen the grid or raise `search.trials`, and search again.",
     Step.AWAIT_WINNER: "Quote the sweep {winner}, which measures it again once the search is over.",
@@ -81,10 +81,11 @@ def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = Non
         second = release.irfil(found.release) or release.bound(found.release)
         if deciles := release.deciles(found.release):
             third = f"{deciles} {third}" if found.worst_off and found.worst_off.stands_out else deciles
-        cautions = [release.caution(found.release), *cautions]
+        cautions = [release.CAUTION, *cautions]
     elif found.size and "theory_loss_gap" in found.size.worst:
         third = f"Against the theory: {residual_table(results.cells)[1]}"
-    answer, steps = [*filter(None, [headline(found), second, third])], _steps(results, found)
+    answer = [*filter(None, [headline(found), second, third, defences.for_people(found)])]
+    steps = _steps(results, found)
     return Brief(
         _subject(results, found), answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found)
     )

@@ -39,6 +39,17 @@ def on_canaries(found: Findings) -> str:
     )
 
 
+def for_people(found: Findings) -> str:
+    if not (rows := [row for row in found.judged if "person_dp_epsilon" in row]):
+        return ""
+    row = min(rows, key=lambda row: row["person_dp_epsilon"])
+    return printable(
+        f"For a person with all their rows, DP-SGD's best promise here is DP ε = {row['person_dp_epsilon']:.3g}, "
+        f"against {row['dp_epsilon']:.3g} for one row, at δ = {row['dp_delta']:g}. That is for "
+        f"{cell_label(row, found.axes)}."
+    )
+
+
 def proved_and_measured(table: pd.DataFrame) -> list[str]:
     """Return what the table's numbers prove, and what they only measure."""
     if table.empty:
@@ -50,8 +61,8 @@ def proved_and_measured(table: pd.DataFrame) -> list[str]:
         found.append(
             "Proved: the promised DP ε of DP-SGD. Adding or removing one training row changes the chance of any "
             "outcome by a factor of at most e^(DP ε), plus δ, whatever the attack. A lower DP ε is more private. The "
-            "proof needs secret noise, and doesn't cover choosing among these cells. This sweep's noise is seeded, "
-            "so its weights are a study, and no private release."
+            "promise is for the weights that Sweep.model hands out, whose noise is secret. It doesn't cover choosing "
+            "among these cells, or this report's own numbers."
         )
     else:
         found.append("Nothing here is proved. For a guarantee that holds against every attack, add the method dp_sgd.")
@@ -71,7 +82,8 @@ def proved_and_measured(table: pd.DataFrame) -> list[str]:
 
 def shown_rows(table: pd.DataFrame) -> list[dict[str, str]]:
     forms = {name: ".1%" if "auc" not in name else ".3f" for name in MEASURED if name != "leakage_tpr_at_1pct"}
-    titles = {name: all_metrics()[name].label for name in (*forms, "dp_epsilon", "epsilon_lower_bound")}
+    bounds = [name for name in ("dp_epsilon", "person_dp_epsilon", "epsilon_lower_bound") if name in table]
+    titles = {name: all_metrics()[name].label for name in (*forms, *bounds)}
     titles["dp_epsilon"] += " (at most)"
     titles["epsilon_lower_bound"] += " (at least)"
     titles = {

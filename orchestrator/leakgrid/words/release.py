@@ -3,9 +3,11 @@
 import pandas as pd
 
 from leakgrid.findings.remedies import WHITE_BOX, Release
-from leakgrid.results.cells import Row
+from leakgrid.results.cells import Row, has_effect
 from leakgrid_dashboards.labels import ranged, setting_label
+from leakgrid_workers.audit.flags import Effect
 
+CAUTION = "With noise, η limits how precisely an unbiased attacker can estimate a row's values. It limits no other."
 _BLACK_BOX = "attribute_black_box_accuracy"
 
 
@@ -48,6 +50,8 @@ def bound(release: Release) -> str:
     row = release.most_free_noise
     if row["fil_kind"] != "exact" or pd.isna(row["noise_std"]) or not row["fil_max"] > 0:
         return ""
+    if has_effect(row, Effect.UNDERSTATES_FIL):
+        return ""
     return _at(
         release,
         f"With {_amount(row)} a model's largest η is {row['fil_max']:.3g}, on average over the repeats. From one "
@@ -56,21 +60,25 @@ def bound(release: Release) -> str:
     )
 
 
-def caution(release: Release) -> str:
-    text = "With noise, η limits how precisely an unbiased attacker can estimate a row's values. It limits no other."
-    return text + " After IRFIL, the true η can be well above the one shown." * bool(release.irfil)
-
-
 def irfil(release: Release) -> str:
     if not release.irfil:
         return ""
     (first, last), cost = release.irfil, f", and {_quality(*release.irfil_cost)}" if release.irfil_cost else ""
+    of_what, by_paper = f"its {release.evened}" if release.evened else "the whole row", last["max"] / first["max"]
+    text = (
+        "IRFIL makes the rows that leak most count for less in training. By the paper's η, which takes that weighting "
+        f"as fixed, it takes the worst-off row's leakage (the η of {of_what}) to {by_paper:.0%} of what it was"
+    )
+    if pd.isna(release.true_eta):
+        return _at(release, f"{text}{cost}. That is no bound, and the true η is not known.")
+    truly = release.true_eta / first["max"]
+    gain = "so the gain is smaller" if truly > 1.05 * by_paper else "so the gain stands"
+    if truly >= 1:
+        gain = "so nothing is gained"
     return _at(
         release,
-        "IRFIL, which makes the rows that leak most count for less in training, took the worst-off row's leakage "
-        f"(the η of {'its ' + release.evened if release.evened else 'the whole row'}) from "
-        f"{first['max'] / first['mean']:.1f} times the average to {last['max'] / last['mean']:.1f} times. The same "
-        f"bound on that η then takes {last['max'] / first['max']:.0%} of the noise{cost}.",
+        f"{text}. With the weighting's own leak counted it is {truly:.0%}, {gain}. The same bound then takes "
+        f"{truly:.0%} of the noise{cost}.",
     )
 
 

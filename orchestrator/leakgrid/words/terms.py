@@ -105,8 +105,8 @@ TERMS = [
     Term(
         "IRFIL",
         "IRFIL|irfil",
-        "iteratively reweighted FIL. It trains again, counting the rows that leak most for less, until all leak "
-        "about equally.",
+        "iteratively reweighted FIL. It trains again, counting the rows that leak most for less, to even out "
+        "the leakage.",
     ),
     Term(
         "White-box attack",

@@ -51,9 +51,10 @@ def audit(
     targets = models.take(slice(repeats))
     metrics = _diagnostics(targets)
     noticed = _descent_flags(targets, metrics, has_theory or "fil" in targets.members)
-    noticed["no_fil_undefined"] = not np.isfinite(targets.members.get("fil", 0)).all()
-    if noticed.get("not_converged") or noticed["no_fil_undefined"]:
-        kept = {name: values for name, values in targets.members.items() if not name.startswith("fil")}
+    lacks_fil = not np.isfinite(targets.members.get("fil", 0)).all()
+    noticed["no_fil_irfil_too_large" if "fil_paper" in targets.members else "no_fil_undefined"] = lacks_fil
+    if noticed.get("not_converged") or lacks_fil:
+        kept = {name: each for name, each in targets.members.items() if name == "fil_paper" or name[:3] != "fil"}
         targets = replace(targets, members=kept)
         metrics.pop("fil_dataset", None)
 

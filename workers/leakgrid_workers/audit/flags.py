@@ -11,6 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from leakgrid_workers.audit.attacks import Evidence, strong_attacks_in
+from leakgrid_workers.fisher.irfil import TOO_LARGE
 from leakgrid_workers.signals import Signals
 
 UNTRIED = "stronger_attacks_untried"
@@ -32,6 +33,7 @@ class Effect(Enum):
     """The model may leak little only because it learns little."""
     CAUTIONS = auto()
     """The numbers stand, but may not mean all that they seem to."""
+    UNDERSTATES_FIL = auto()
     ABOUT_FIL = auto()
     INFORMS = auto()
 
@@ -97,6 +99,7 @@ _NO_FIL = {
     "leftover": "With ε above μ, descent leaves tiny weights that leak although the minimiser's are zero. Marginal FIL "
     "describes the minimiser, so it is left empty.",
     "no_head": "FIL is left empty, since it is measured on the inputs of a last torch.nn.Linear, and there is none.",
+    "irfil_too_large": f"FIL is left empty. {TOO_LARGE} The paper's η is given, and is no bound.",
     "too_large": "The last layer's Hessian is too large to invert, so FIL is left empty.",
 }
 
@@ -117,6 +120,12 @@ FLAGS = {
         "promised one, so this training is not as private as it claims.",
         "Don't rely on it.",
         lambda cell: cell.metrics.get("epsilon_lower_bound", 0) > cell.promised_epsilon,
+    ),
+    "fil_ignores_irfil": Flag(
+        Effect.UNDERSTATES_FIL,
+        "This FIL is the paper's η, which takes IRFIL's weights as constants. The true η can be several times as high, "
+        "so it is no bound, and noise that was calibrated to it is too little.",
+        "Run the spec again, which trains nothing.",
     ),
     "fil_unsampled_rows": Flag(
         Effect.ABOUT_FIL,
@@ -243,11 +252,14 @@ FLAGS = {
     ),
     "dp_unprotected_scaling": Flag(
         Effect.CAUTIONS,
-        "The inputs' preprocessing or the target's scale was fitted on the members, without noise. The promised DP ε "
-        "and the Fisher bound treat it as public.",
+        "Some scaling was fitted on the members, without noise. The promised DP ε and the Fisher bound treat it as "
+        "public.",
+        "Run the spec with data.preprocess_on: reserved.",
     ),
     "dp_by_row": Flag(
-        Effect.CAUTIONS, "The promised DP ε protects one row. A person with k rows is promised only about k times it."
+        Effect.CAUTIONS,
+        "The promised DP ε protects one row, and a person may have several.",
+        "Run the spec again for the promise to a person, which trains nothing.",
     ),
     "fitted_on_members": Flag(
         Effect.CAUTIONS,

@@ -14,6 +14,7 @@ _MEMBERS_MEANS = {
     "correct": "train_accuracy",
     "fil": "fil_mean",
     "fil_attribute": "fil_attribute_mean",
+    "fil_paper": "fil_paper_mean",
     **{f"attribute_{attack}": f"attribute_{attack}_accuracy" for attack in ATTRIBUTE_ATTACKS},
 }
 _OTHERS_MEANS = {"correct": "test_accuracy", "robust_correct": "robust_accuracy", "squared_error": "test_mse"}
@@ -75,9 +76,9 @@ def measure(rows: Attacked, attacks: Sequence[str], rates: dict[str, int]) -> Ar
             summaries[name] = {"auc": auc(*rows.scores(name))}
             summaries[name] |= {f"tpr_at_{label}": tpr_at(*rows.scores(name), rate) for label, rate in rates.items()}
         values |= {f"mia_{name}_{kind}": summary for kind, summary in summaries[first].items()}
+    largest = [name for name in ("fil", "fil_attribute", "fil_paper") if name in rows.members]
+    values |= {f"{name}_max": rows.members[name].max(axis=1) for name in largest}
     if "fil" in rows.members:
-        largest = [name for name in ("fil", "fil_attribute") if name in rows.members]
-        values |= {f"{name}_max": rows.members[name].max(axis=1) for name in largest}
         values["fil_attack_correlation"] = rank_correlation(rows.audited["fil"], rows.audited["score_exposure"])
     if "attribute_decile" in rows.members:
         values["attribute_white_box_span"] = np.ptp(by_decile(rows.members, "attribute_white_box"), axis=1)

@@ -63,11 +63,13 @@ _OF_A_CELL = {
     "canary_auc": Metric("canary AUC", "leakier", chance=0.5, uses_references=True),
     "canary_tpr_at_1pct": Metric("canary TPR at 1% FPR", "leakier", chance=0.01, uses_references=True),
     "dp_epsilon": Metric("promised DP ε", "worse", high=math.inf, is_bound=True),
+    "person_dp_epsilon": Metric("promised DP ε for a person", "worse", high=math.inf, is_bound=True),
     "epsilon_lower_bound": Metric("audited DP ε", "worse", high=math.inf, is_bound=True),
     **{
         name: Metric(name.replace("_", " "), "leakier", high=math.inf)
         for name in ("fil_mean", "fil_max", "fil_dataset", "fil_attribute_mean", "fil_attribute_max")
     },
+    **{f"fil_paper_{name}": Metric(f"the paper's η, {name}", "worse", high=math.inf) for name in ("mean", "max")},
     "fil_attack_correlation": Metric("fil attack correlation", "better", low=-1.0),
     **{
         f"attribute_{attack}_accuracy": Metric(f"attribute {attack.replace('_', ' ')} accuracy", "leakier")

@@ -36,6 +36,8 @@ class Subgroup:
     metrics: dict[str, float]
     auc: Estimate
     trials: float
+    people: float | None = None
+    """How many people its members are, if a person can have several rows."""
 
     def floor(self, level: float, kind: str = "auc") -> float | None:
         """Return the lower end of a metric's interval at this level, or None if it has no interval."""
@@ -73,7 +75,8 @@ class OverRows:
                     within, theirs = self.sides.of_rows(own), {each: self.scores[each][own] for each in self.scores}
                     standing = Standing.of(theirs[used := unless_overruled(attack, theirs, within)], within.member)
                     metrics = within.metrics("leakage_", standing)
-                    yield Subgroup(by, name, float(members), used, metrics, *within.auc(standing))
+                    people = None if within.people is None else float(len(np.unique(within.people[within.member])))
+                    yield Subgroup(by, name, float(members), used, metrics, *within.auc(standing), people)
 
     def by_person(self) -> dict[str, float]:
         """A person's score is the mean of their rows'. One on both sides is judged by their training rows alone."""
@@ -145,7 +148,9 @@ class OverRepeats:
                 for kind, values in measured.items()
             }
             if auc := found["auc"]:
-                yield Subgroup(by, name, float(member_rows[code]), auc[0], _columns("leakage_", found), *auc[1:])
+                metrics = _columns("leakage_", found)
+                people = float(members[code]) if "person" in self.evidence.rows else None
+                yield Subgroup(by, name, float(member_rows[code]), auc[0], metrics, *auc[1:], people)
 
     def _sizes(self, codes: Array, count: int) -> Array:
         """Return how many people each subgroup has among a target's members, and among its non-members, on average."""

@@ -1,11 +1,16 @@
 """Independent random streams, each a function of (seed, n, index) alone.
 
-No stream depends on the method, ε or the rest of the grid, which is what pairs comparisons.
+No stream depends on the method, ε or the rest of the grid, which is what pairs comparisons. The noise of what is
+handed out is the exception: it comes from the operating system, so that nobody can draw it again.
 """
 
+import math
+import os
 from enum import IntEnum
 
 import numpy as np
+
+from leakgrid_workers.base.arrays import Array
 
 
 class Stream(IntEnum):
@@ -29,3 +34,11 @@ class Stream(IntEnum):
 
 def generator(stream: Stream, seed: int, n: int, *index: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), n, *index)))
+
+
+def secret_normal(shape: tuple[int, ...]) -> Array:
+    """Return standard normal values from the operating system's generator. torch's has only 32 bits of seed."""
+    from scipy.special import ndtri  # slow to import
+
+    bits = np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64) >> 12
+    return ndtri((bits + 0.5) / 2**52).reshape(shape)

@@ -1,5 +1,6 @@
 """A column's values as subgroups, each of which gets its own leakage."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
@@ -11,6 +12,8 @@ from leakgrid_workers.base.errors import InputError
 
 MAX_SUBGROUPS = 1_000
 BY_LABEL = "label"
+SMALLEST_SHOWN = 10
+"""A value that fewer people have could give them away, and so stays in the home."""
 _MOST_NUMBERS = 12
 
 
@@ -54,9 +57,24 @@ class Subgroups:
 
 
 def _quarters(numbers: Array) -> tuple[list[str], Array]:
-    """Each band is named by its lowest and highest value. Equal values share a band, so there may be fewer than 4."""
+    """Cut near the quartiles, at round numbers that no row has. Equal values share a band, so there may be under 4."""
     known = np.sort(numbers[~np.isnan(numbers)])
-    tops = np.unique(np.quantile(known, [0.25, 0.5, 0.75, 1], method="lower"))
-    ends = [0, *np.searchsorted(known, tops, "right")]
-    spans = [dict.fromkeys(f"{known[index]:.10g}" for index in (first, last - 1)) for first, last in pairwise(ends)]
-    return [" to ".join(span) for span in spans], np.where(np.isnan(numbers), -1, np.searchsorted(tops, numbers))
+    distinct = np.unique(known)
+    spread = np.ptp(np.quantile(known, [0.25, 0.75])) or np.ptp(np.quantile(distinct, [0.25, 0.75]))
+    digits = 1 - math.floor(math.log10(spread))
+    digits = digits if (distinct % 1).any() else min(digits, 0)
+    edges = np.array([_edge(each, digits, distinct) for each in np.quantile(known, [0.25, 0.5, 0.75], method="lower")])
+    below, firsts = np.unique(np.searchsorted(known, edges), return_index=True)
+    edges = edges[firsts[(below > 0) & (below < len(known))]]  # so that no band is empty
+    texts = [f"{edge:.15g}" for edge in edges]
+    names = [f"under {texts[0]}", *map(" to ".join, pairwise(texts)), f"over {texts[-1]}"] if texts else ["any number"]
+    return names, np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))
+
+
+def _edge(value: float, digits: int, taken: Array) -> float:
+    """Cut the value short at so many decimals, and append as many fives as it takes to be none of those taken."""
+    edge = math.floor(value * 10.0**digits) / 10.0**digits
+    for place in range(digits + 1, digits + 10):
+        if (edge := round(edge + 5 / 10.0**place, place)) not in taken:
+            break
+    return edge

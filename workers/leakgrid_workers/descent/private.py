@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from leakgrid_workers.base.arrays import Arrays
 from leakgrid_workers.base.errors import InputError
-from leakgrid_workers.base.seeds import Stream
+from leakgrid_workers.base.seeds import Stream, secret_normal
 from leakgrid_workers.descent.resident import Resident
 from leakgrid_workers.descent.row_gradients import Losses, Way, by_layer, quickest, shaped, sums_to, trainable
 from leakgrid_workers.networks.runtime import awakened, evaluating, seeded, upload
@@ -48,7 +48,7 @@ class _RowWise:
 class PrivateGradient(_RowWise):
     def __init__(self, model: nn.Module, losses_of: Losses, data: Resident, recipe: Recipe) -> None:
         super().__init__(model, losses_of, data, recipe)
-        self._sizes = [each.numel() for each in self._parameters]
+        self._sizes, self._is_secret = [each.numel() for each in self._parameters], recipe.is_secret
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         """Set each parameter's `grad`, and return the sum of the losses. An empty batch gives noise alone."""
@@ -70,6 +70,8 @@ class PrivateGradient(_RowWise):
 
     def noise(self, device: torch.device) -> Tensor:
         deviation = self._privacy.noise_multiplier * self._privacy.clip_norm
+        if self._is_secret:
+            return upload((deviation * secret_normal((sum(self._sizes),))).astype(np.float32), device)
         return torch.empty(sum(self._sizes), device=device).normal_(std=deviation)
 
 

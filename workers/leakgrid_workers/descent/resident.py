@@ -1,5 +1,6 @@
 """A repeat's rows, kept on the training device in their stored type: batches of them, and passes over them all."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,11 +11,20 @@ from torch.nn import functional
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.rows import Rows
 from leakgrid_workers.networks.runtime import evaluating, upload
+from leakgrid_workers.settings.recipe import Recipe
 
 
-def target_scale(rows: Rows) -> tuple[float, float]:
-    """Return the mean and the standard deviation of the members' targets."""
-    return float(rows.y[: rows.n].mean()), float(rows.y[: rows.n].std()) or 1.0
+def target_scale(rows: Rows, recipe: Recipe) -> tuple[float, float]:
+    """Return the centre and the scale of a numeric target.
+
+    Under DP-SGD the members' would be outside its promise. So they are the non-members', and coarse, so that they say
+    next to nothing of those.
+    """
+    if not (recipe.privacy and recipe.privacy.target_scale):
+        return float(rows.y[: rows.n].mean()), float(rows.y[: rows.n].std()) or 1.0
+    others = rows.y[rows.n :]
+    scale = 2.0 ** round(math.log2(others.std() or abs(others.mean()) or 1))
+    return round(2 * others.mean() / scale) * scale / 2, scale
 
 
 class Resident:
@@ -25,7 +35,7 @@ class Resident:
         if self.stored.ndim == 4:
             self.stored = self.stored.contiguous(memory_format=torch.channels_last)
         self.y = torch.from_numpy(rows.y.astype(np.float32 if rows.y.dtype.kind == "f" else np.int64)).to(device)
-        self.target_scale = target_scale(rows)
+        self.rows = rows
         self._peak, self._batch = rows.peak, batch
 
     def inputs(self, stored: Tensor) -> Tensor:

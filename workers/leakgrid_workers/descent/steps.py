@@ -15,7 +15,7 @@ from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.descent.adversary import Attacker, Function, InTurn, Sparring, logits_of
 from leakgrid_workers.descent.optimisers import Optimiser
 from leakgrid_workers.descent.private import FisherAccount, PrivateGradient
-from leakgrid_workers.descent.resident import Resident, augment, select
+from leakgrid_workers.descent.resident import Resident, augment, select, target_scale
 from leakgrid_workers.networks.runtime import upload
 from leakgrid_workers.settings.methods import Step
 from leakgrid_workers.settings.recipe import Recipe
@@ -44,7 +44,7 @@ class Training:
         self.model, self._data, self._descent = model.train(), data, recipe.descent
         self.batches, self._method = Batches(model, data, recipe, repeat, replays=True), recipe.method
         self.optimiser = Optimiser(model.parameters(), recipe.descent)
-        self._loss = row_loss(recipe, data.target_scale[1])
+        self._loss = row_loss(recipe, target_scale(data.rows, recipe)[1])
         self.private = PrivateGradient(model, self._losses, data, recipe) if recipe.privacy else None
         is_accounted = recipe.privacy and recipe.privacy.fil_coordinates
         self.account = FisherAccount(model, self._losses, data, recipe, repeat) if is_accounted else None

@@ -9,7 +9,8 @@ from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.families.common import Extras, inverse, linear_module, mse_bound
 from leakgrid_workers.families.family import Trained, Work
-from leakgrid_workers.fisher.exact import Jacobians, calibrated_noise, deciles, infer_attribute, irfil, jacobians_of
+from leakgrid_workers.fisher.exact import Jacobians, calibrated_noise, deciles, infer_attribute, jacobians_of
+from leakgrid_workers.fisher.irfil import Reweighted, WholeJacobians, irfil
 from leakgrid_workers.fisher.linear import at_kink
 from leakgrid_workers.settings.models import Convex, LeastSquares
 from leakgrid_workers.settings.own_models import FrozenBackbone
@@ -19,6 +20,9 @@ from leakgrid_workers.solvers.placement import on_device
 
 if TYPE_CHECKING:
     from torch import nn
+
+_Found = Jacobians | WholeJacobians | None
+"""None where FIL is undefined or out of reach."""
 
 
 def config(work: Work) -> Convex:
@@ -66,21 +70,27 @@ def problem_of(work: Work, weights: Arrays) -> Problem:
 
 
 def train(work: Work) -> Trained:
-    recipe, problem = work.recipe, problem_of(work, {})
-    if not recipe.irfil:
-        return Trained({"w": problem.fit()})
-    name = recipe.irfil_attribute
-    done = irfil(
-        problem, recipe.irfil, problem.select(recipe.data.attributes[name].columns) if name else problem.everything
-    )
-    curves = {IRFIL + statistic: values for statistic, values in done.history.items()}
-    return Trained({"w": done.w, "example_weights": done.problem.omega}, curves)
+    if not work.recipe.irfil:
+        return Trained({"w": problem_of(work, {}).fit()})
+    done = _reweighted(work)
+    curves, (problem, w) = {IRFIL + statistic: values for statistic, values in done.history.items()}, done.fits[-1]
+    return Trained({"w": w, "example_weights": problem.omega}, curves)
+
+
+def _reweighted(work: Work) -> Reweighted:
+    recipe, problem, name = work.recipe, problem_of(work, {}), work.recipe.irfil_attribute
+    evened = problem.select(recipe.data.attributes[name].columns) if name else problem.everything
+    return irfil(problem, recipe.irfil or 0, evened)
 
 
 def rebuild(work: Work, weights: Arrays) -> "nn.Module":
     """Return the linear model in torch. Logistic regression gives two logits, of which the first is 0."""
     w = weights["w"] if objective(work) == "softmax" else weights["w"][None]
     return linear_module(np.vstack([0 * w, w]) if objective(work) == "logistic" else w, config(work).intercept)
+
+
+def noisy(work: Work, weights: Arrays) -> Arrays:
+    return {"w": release(work, weights, None)[0]}
 
 
 def release(work: Work, weights: Arrays, scoring: Scoring | None) -> tuple[Array, Extras]:
@@ -91,11 +101,17 @@ def release(work: Work, weights: Arrays, scoring: Scoring | None) -> tuple[Array
     problem = problem_of(work, weights)
     # Where the noise or an attack depends on FIL, having none is an error. Otherwise it is left empty.
     undefined = problem.radii.any() and at_kink(problem, w) and not target and not (scoring and scoring.attribute)
-    jacobians = None if undefined else jacobians_of(problem, on_device(w, work.device))
+    jacobians: _Found = None
+    of_irfil = Extras()
+    if work.recipe.irfil:
+        jacobians, of_irfil = _through_irfil(work, problem, w)
+    elif not undefined:
+        jacobians = jacobians_of(problem, on_device(w, work.device))
     found = _at_unit_noise(work, problem, jacobians)
+    found = Extras(found.members | of_irfil.members, diagnostics=found.diagnostics | of_irfil.diagnostics)
     if target:
         sigma = calibrated_noise(found.members["fil"], target)
-    if jacobians and scoring and scoring.attribute:
+    if not undefined and scoring and scoring.attribute:
         found.members.update(_attribute(work, problem, w, jacobians, scoring, sigma))
     if sigma:
         found = _at_noise(found, sigma)
@@ -104,7 +120,17 @@ def release(work: Work, weights: Arrays, scoring: Scoring | None) -> tuple[Array
     return work.noisy({"w": w}, sigma)["w"], found
 
 
-def _at_unit_noise(work: Work, problem: Problem, jacobians: Jacobians | None) -> Extras:
+def _through_irfil(work: Work, problem: Problem, w: Array) -> tuple[WholeJacobians | None, Extras]:
+    """Return the whole procedure's Jacobians, if they are within reach, and what to set beside the paper's η."""
+    done = _reweighted(work)  # only its last fit is stored
+    found = Extras({"fil_paper": jacobians_of(problem, w).eta(problem.everything)})
+    if not (done.is_within_reach or work.release.target_eta):
+        return None, found
+    found.diagnostics["irfil_true_eta_max"] = float(done.jacobians.eta(done.chosen).max())
+    return done.jacobians, found
+
+
+def _at_unit_noise(work: Work, problem: Problem, jacobians: _Found) -> Extras:
     if jacobians is None:
         names = ("fil", "fil_features", "dfil", "mse_bound")
         return Extras({name: np.full(len(problem.y), np.nan) for name in names}, diagnostics={"fil_dataset": np.nan})
@@ -127,13 +153,18 @@ def _at_unit_noise(work: Work, problem: Problem, jacobians: Jacobians | None) ->
 
 
 def _attribute(
-    work: Work, problem: Problem, w: Array, jacobians: Jacobians, scoring: Scoring, sigma: float | None
+    work: Work,
+    problem: Problem,
+    w: Array,
+    jacobians: _Found,
+    scoring: Scoring,
+    sigma: float | None,
 ) -> Arrays:
     """FIL at unit noise, and the attacks on the release itself."""
     assert scoring.attribute is not None
     recipe, units = work.recipe, work.rows[0].units
     own = recipe.data.attributes[scoring.attribute].columns
-    eta = before = jacobians.eta(problem.select(own))
+    eta = before = jacobians.eta(problem.select(own)) if jacobians else np.full(len(problem.y), np.nan)
     # A number has one column, and a category's columns are never scaled.
     found = {
         "fil_attribute": eta,
@@ -154,6 +185,7 @@ def _at_noise(found: Extras, sigma: float) -> Extras:
     powers = {
         "fil": -1,
         "fil_features": -1,
+        "fil_paper": -1,
         "fil_attribute": -1,
         "dfil": -2,
         "mse_bound": 2,
@@ -162,4 +194,5 @@ def _at_noise(found: Extras, sigma: float) -> Extras:
     members = {
         name: values * sigma ** powers[name] if name in powers else values for name, values in found.members.items()
     }
-    return Extras(members, diagnostics={"fil_dataset": found.diagnostics["fil_dataset"] / sigma, "noise_std": sigma})
+    scaled = {"fil_dataset": found.diagnostics["fil_dataset"] / sigma, "noise_std": sigma}
+    return Extras(members, diagnostics=found.diagnostics | scaled)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from leakgrid_workers.base.arrays import Arrays
-from leakgrid_workers.base.seeds import Stream
+from leakgrid_workers.base.seeds import Stream, secret_normal
 from leakgrid_workers.base.updates import NO_CHECKPOINTS, Checkpointing, Update
 from leakgrid_workers.data.config import DataConfig
 from leakgrid_workers.data.rows import Rows
-from leakgrid_workers.settings.models import ModelConfig
+from leakgrid_workers.fisher.irfil import is_within_reach
+from leakgrid_workers.settings.models import Convex, ModelConfig
 from leakgrid_workers.settings.recipe import Recipe
 from leakgrid_workers.settings.train import NO_NOISE, Release, TrainConfig
 from leakgrid_workers.signals import Scoring, Signals
@@ -35,8 +36,9 @@ class Work:
         """Add a release's noise. The draw is the same at every σ, so that a σ axis traces a smooth curve."""
         if sigma is None:
             return weights
-        rng = self.recipe.generator(Stream.RELEASE, self.first)
-        return {name: weights[name] + sigma * rng.standard_normal(weights[name].shape) for name in sorted(weights)}
+        seeded = self.recipe.generator(Stream.RELEASE, self.first).standard_normal
+        draw = secret_normal if self.recipe.is_secret else seeded
+        return {name: weights[name] + sigma * draw(weights[name].shape) for name in sorted(weights)}
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,17 @@ class Family:
 
     def fil_obstacle(self, recipe: Recipe, scoring: Scoring) -> str | None:
         """The flag that says why FIL is left empty, if it is."""
+        if self.lacks_true_eta(recipe):
+            return "no_fil_irfil_too_large"
         return None if self.fil_kind(recipe, scoring) else "no_fil_for_model"
+
+    def lacks_true_eta(self, recipe: Recipe) -> bool:
+        """Whether it is reweighted by IRFIL, and too large for that to be differentiated."""
+        if not (recipe.irfil and isinstance(recipe.model, Convex)):
+            return False
+        columns = recipe.model.feature_count(recipe.data) + recipe.model.intercept
+        classes = recipe.data.num_classes if self.USES_TORCH else 1
+        return not is_within_reach(recipe.n + (recipe.canaries or 0), columns, classes, recipe.irfil)
 
     def has_exact_fil(self, recipe: Recipe, kronecker: bool) -> bool:
         """Whether it has the whole Jacobians that IRFIL, a target η and attribute inference need."""
@@ -134,6 +146,10 @@ class Family:
     def score(self, work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
         """Return what the model says of each row. Without `scoring`, only its predictions are needed."""
         return self.trainer().score(work, weights, scoring)
+
+    def noisy(self, work: Work, weights: Arrays) -> Arrays:
+        """Return the weights with the noise of the spec's `release` section, if the family takes any."""
+        return self.trainer().noisy(work, weights)
 
     def rebuild(self, work: Work, weights: Arrays) -> Any:
         """Return the trained model as its user would call it, on rows that are preprocessed."""

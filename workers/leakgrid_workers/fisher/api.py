@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError, NumericalError
 from leakgrid_workers.fisher import exact, inputs
 from leakgrid_workers.fisher.inputs import Attribute
+from leakgrid_workers.fisher.irfil import irfil as reweight
 from leakgrid_workers.fisher.result import FisherInformationLoss, Scope
 from leakgrid_workers.fisher.softmax import MAX_HESSIAN_SIDE
 from leakgrid_workers.solvers.convex import Problem
@@ -38,6 +39,7 @@ def fisher_information_loss(
 
     `attributes` names groups of columns. `units` is what each column was divided by, and puts the bounds in the
     data's own units. `irfil` is a number of reweighting updates, which even out η, or that of `irfil_attribute`.
+    After them, η and every bound are those of the whole procedure, and `paper_eta` is the paper's.
     """
     (x, columns), labels = inputs.read_features(X), inputs.finite("y", y, dimensions=1)
     if len(x) != len(labels):
@@ -52,18 +54,14 @@ def fisher_information_loss(
     problem = _problem(model, x, labels, l2, adv_epsilon, movable)
     named, index = columns.with_attributes(attributes or {}), X.index if isinstance(X, pd.DataFrame) else None
     scope = Scope(problem, named, include_label, inputs.read_units(units, named), index)
-    history: Arrays = {}
-    if inputs.count("irfil", irfil, 0):
-        done = exact.irfil(problem, irfil, scope.select(irfil_attribute))
-        problem, weights, history = done.problem, done.w, done.history
-    else:
-        scope.select(irfil_attribute)  # a misspelt name is an error even where it has no effect
-        weights = problem.fit()
+    evened = scope.select(irfil_attribute)  # a misspelt name is an error even where it has no effect
+    done = reweight(problem, irfil, evened) if inputs.count("irfil", irfil, 0) else None
+    problem, weights = done.fits[-1] if done else (problem, problem.fit())
     jacobians = exact.jacobians_of(problem, weights)
-    eta = jacobians.eta(scope.select(None)) / sigma
-    if not np.isfinite(eta).all():
+    found = FisherInformationLoss(weights, sigma, replace(scope, problem=problem), jacobians, done)
+    if not np.isfinite(found.paper_eta).all():
         raise NumericalError("η overflows. Rescale X, y and sigma so that they are nearer to 1.")
-    return FisherInformationLoss(eta, weights, sigma, replace(scope, problem=problem), jacobians, history)
+    return found
 
 
 def _problem(model: str, x: Array, labels: Array, l2: float, epsilon: float, movable: Array) -> Problem:

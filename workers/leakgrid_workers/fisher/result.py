@@ -1,18 +1,20 @@
 """What `fisher_information_loss` returns: a fitted model, and everything that can be asked about its release."""
 
-import random
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.seeds import secret_normal
 from leakgrid_workers.fisher.exact import Jacobians, calibrated_noise, deciles, infer_attribute, jacobians_of
 from leakgrid_workers.fisher.inputs import Attribute, Columns, count, positive, row_mask
+from leakgrid_workers.fisher.irfil import Reweighted, WholeJacobians
 from leakgrid_workers.solvers.convex import Problem, Selection
 
 
@@ -42,14 +44,22 @@ class Scope:
 class FisherInformationLoss:
     """An `attribute` is a name, "label", a position in `columns`, or a list of those. None is the whole example."""
 
-    eta: Array
-    """η of each row."""
     weights: Array
     """The minimiser, before any noise is added. Don't publish it: publish `release()`."""
     sigma: float
     _scope: Scope = field(repr=False)
-    _jacobians: Jacobians = field(repr=False)
-    _history: Arrays = field(repr=False)
+    _at_fixed_weights: Jacobians = field(repr=False)
+    _irfil: Reweighted | None = field(repr=False)
+
+    @cached_property
+    def eta(self) -> Array:
+        """η of each row."""
+        return self._jacobians.eta(self._scope.select(None)) / self.sigma if self._irfil else self.paper_eta
+
+    @cached_property
+    def paper_eta(self) -> Array:
+        """η as Hannun et al. give it, which takes IRFIL's weights as constants. After IRFIL it is no bound."""
+        return self._at_fixed_weights.eta(self._scope.select(None)) / self.sigma
 
     @property
     def columns(self) -> list[str]:
@@ -63,8 +73,9 @@ class FisherInformationLoss:
 
     @property
     def irfil_history(self) -> pd.DataFrame:
-        """The `mean`, `std` and `max` of the η that IRFIL evens out, from update 0, which is unweighted."""
-        return (pd.DataFrame(self._history, columns=["mean", "std", "max"]) / self.sigma).rename_axis("update")
+        """The `mean`, `std` and `max` of the paper's η that IRFIL evens out, from update 0, which is unweighted."""
+        history = self._irfil.history if self._irfil else {}
+        return (pd.DataFrame(history, columns=["mean", "std", "max"]) / self.sigma).rename_axis("update")
 
     @property
     def dfil(self) -> Array:
@@ -102,7 +113,7 @@ class FisherInformationLoss:
         """The same model, with the `sigma` at which that many releases together give a largest η of `target_eta`."""
         each = positive("target_eta", target_eta) / np.sqrt(count("releases", releases, 1))
         sigma = calibrated_noise(self._eta(attribute) * self.sigma, each)
-        return replace(self, eta=self.eta * (self.sigma / sigma), sigma=sigma)
+        return replace(self, sigma=sigma)
 
     def release(self, rng: np.random.Generator | None = None) -> Array:
         """The weights plus N(0, sigma²) noise from the operating system. Every call is one more release.
@@ -110,8 +121,7 @@ class FisherInformationLoss:
         `rng` is for experiments only: whoever knows its seed can subtract the noise.
         """
         if rng is None:
-            system = random.SystemRandom()
-            noise = np.reshape([system.normalvariate() for _ in range(self.weights.size)], self.weights.shape)
+            noise = secret_normal(self.weights.shape)
         elif isinstance(rng, np.random.Generator):
             noise = rng.standard_normal(self.weights.shape)
         else:
@@ -129,10 +139,15 @@ class FisherInformationLoss:
         shape = (count("draws", draws, 1), *self.weights.shape)
         drawn = self.sigma * np.random.default_rng(count("seed", seed, 0)).standard_normal(shape)
         found = infer_attribute(problem, self.weights, columns, drawn if noise else 0 * drawn[:1])
-        plain = replace(problem, omega=np.ones(len(self.eta)))
+        plain = replace(problem, omega=np.ones(len(problem.y)))
         before = jacobians_of(plain, plain.fit(self.weights)).eta(self._scope.select(attribute))
-        table = {"eta": self._eta(attribute), "decile": deciles(before), **found}
+        is_known = not self._irfil or self._irfil.is_within_reach
+        table = {"eta": self._eta(attribute) if is_known else np.nan, "decile": deciles(before), **found}
         return pd.DataFrame(table, self._scope.index)
+
+    @property
+    def _jacobians(self) -> Jacobians | WholeJacobians:
+        return self._irfil.jacobians if self._irfil else self._at_fixed_weights
 
     def _eta(self, attribute: Attribute | None) -> Array:
         return self.eta if attribute is None else self._jacobians.eta(self._scope.select(attribute)) / self.sigma

@@ -1,4 +1,4 @@
-"""A stored model as its user wants it back: with the sweep's encoding and preprocessing in front of it."""
+"""A stored model as its user wants it back: with secret noise, and the sweep's preprocessing in front of it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,14 +12,37 @@ from torch import Tensor, nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.updates import finish
 from leakgrid_workers.data.own.arrays import as_column
 from leakgrid_workers.data.own.config import FileData, OwnData, find_name
 from leakgrid_workers.data.own.values import Column, with_gaps
-from leakgrid_workers.data.rows import Source
+from leakgrid_workers.data.rows import Pool, Rows, Source
+from leakgrid_workers.data.subgroups import SMALLEST_SHOWN
 from leakgrid_workers.data.tables import Table
 from leakgrid_workers.data.transforms import Transform, fitted_transform
-from leakgrid_workers.jobs.job import Job, work_of
-from leakgrid_workers.outputs import as_numpy
+from leakgrid_workers.families.family import Trained
+from leakgrid_workers.jobs.job import Job, cuda_problem, work_of
+from leakgrid_workers.outputs import as_numpy, in_full_precision
+
+
+def has_noise(job: Job) -> bool:
+    return bool(job.recipe.privacy or job.release.noise_std or job.release.target_eta)
+
+
+def with_secret_noise(job: Job, source: Source, weights: Arrays, attachment: bytes) -> Arrays:
+    """Return weights that keep the job's promise. The stored ones don't, since their noise comes from the seed.
+
+    DP-SGD trains again on the same rows, and a release's noise is drawn again.
+    """
+    privacy = job.recipe.privacy and job.recipe.privacy.model_copy(update={"fil_coordinates": 0})
+    work = work_of(job, source, "cuda" if privacy and not cuda_problem() else "cpu")[0]
+    recipe = work.recipe.model_copy(update={"is_secret": True, "privacy": privacy})
+    work = replace(work, recipe=recipe, attachment=attachment)
+    with in_full_precision(), torch.enable_grad():
+        if privacy:
+            training = job.family.train(work)
+            weights = (training if isinstance(training, Trained) else finish(training)).weights
+        return job.family.noisy(work, weights)
 
 
 def rebuilt(
@@ -31,18 +54,35 @@ def rebuilt(
         weights = {name: values[repeat - job.first :] for name, values in weights.items()}
     work = replace(work_of(replace(job, first=repeat, count=1), source, "cpu")[0], attachment=attachment)
     model = job.family.rebuild(work, weights)
-    transform = fitted_transform(data, source.draw(recipe.seed, recipe.n, repeat), source.reserved)
+    transform = fitted_transform(data, rows := source.draw(recipe.seed, recipe.n, repeat), source.reserved)
     if not (transform or data.attributes):
         return model
     if isinstance(data, Table):
         levels = {name: data.levels(name) for name in data.attributes if data.levels(name)}
     settings, codes = (data.settings, data.codes) if isinstance(data, OwnData) else (FileData(path=data.kind), ())
-    prepare = Preparation(tuple(data.attributes), levels or {}, codes, settings.for_columns(data.attributes), transform)
+    if hides_rare := bool(has_noise(job) and isinstance(data, OwnData)):
+        assert isinstance(data, OwnData)
+        assert isinstance(source, Pool)
+        levels = _common_levels(data, levels or {}, source, rows)
+    settings = settings.for_columns(data.attributes)
+    prepare = Preparation(tuple(data.attributes), levels or {}, codes, settings, transform, hides_rare)
     if isinstance(model, nn.Module):
         return Prepared(prepare, model).eval()
     if hasattr(model, "get_params"):
         return Pipeline([("prepare", FunctionTransformer(prepare)), ("model", model)])
     return lambda x: getattr(model, "predict", model)(prepare(x))
+
+
+def _common_levels(data: OwnData, levels: dict[str, list[str]], pool: Pool, rows: Rows) -> dict[str, list[str]]:
+    """Blank the name of each category that few rows have beside the members, since no noise covers a name."""
+    others, common = pool.stored[~np.isin(pool.ids, rows.ids[: rows.n])], {}
+    others = others if pool.reserved is None else np.vstack([others, pool.reserved])
+    for name, own in levels.items():
+        block = others[:, data.attributes[name].columns]
+        codes = block[:, 0] if name in data.codes else block @ np.arange(1, len(own))
+        counts = np.bincount(codes.astype(int), minlength=len(own))
+        common[name] = [level if count >= SMALLEST_SHOWN else "" for level, count in zip(own, counts, strict=True)]
+    return common
 
 
 @dataclass(frozen=True)
@@ -54,6 +94,8 @@ class Preparation:
     codes: tuple[str, ...]
     settings: FileData
     transform: Transform | None
+    hides_rare: bool = False
+    """If so, rare categories have no name here, and any that is not known is taken as the first."""
 
     def __call__(self, x: Any) -> Array:
         if isinstance(x, pd.DataFrame) and self.features:
@@ -73,7 +115,7 @@ class Preparation:
             return numbers
         own = column.levels(self.levels[name])
         one_hot = np.array([*own.names, "(missing)"])[own.codes, None] == np.array(self.levels[name])
-        if not (is_known := one_hot.any(axis=1)).all():
+        if not (is_known := one_hot.any(axis=1)).all() and not self.hides_rare:
             raise column.fault(int(is_known.argmin()), "is a category that the model has never seen.")
         return one_hot.argmax(axis=1) if name in self.codes else one_hot[:, 1:]
 

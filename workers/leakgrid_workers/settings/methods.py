@@ -176,6 +176,7 @@ class DpSgd(Method):
             batch_size=batch,
             steps_per_epoch=per_epoch,
             fil_coordinates=self._coordinates(model, data),
+            target_scale=None if data.labels else "non-members",
             epsilon=epsilon_of(noise, *run),
             delta=self.dp_delta,
         )

@@ -35,6 +35,10 @@ class Recipe(Config):
     canaries: int | None = None
     irfil: int | None = None
     irfil_attribute: str | None = None
+    is_secret: bool | None = None
+    """Set for a model that is handed out. Its noise, its batches and its dropout then owe nothing to the seed."""
 
     def generator(self, stream: Stream, repeat: int) -> np.random.Generator:
+        if self.is_secret and stream in (Stream.BATCHES, Stream.INSIDE_THE_MODEL):
+            return np.random.default_rng()
         return generator(stream, self.seed, self.n, repeat)

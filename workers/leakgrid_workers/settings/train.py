@@ -109,6 +109,8 @@ class Privacy(Config):
     steps_per_epoch: int
     fil_coordinates: int
     """How many of a row's inputs its FIL is measured along at each step. With 0 it has none."""
+    target_scale: Literal["non-members"] | None = None
+    """Whose a numeric target's centre and scale are."""
     epsilon: Annotated[float, Field(exclude=True)]
     """What the accountant proves. It changes no weights, and so is no part of their key."""
     delta: Annotated[float, Field(exclude=True)]

@@ -25,6 +25,20 @@ _SPARSE_ID_FROM_ROWS = 10
 _ROWS_COMPARED = 20_000
 _GIVEAWAY_ERRORS = 0.05
 """A feature gives the label away if it makes at most this share of the errors that chance does."""
+_QUOTING = {
+    r"(Classes that only the test file has), (in \S+ of its rows): .*(\. With a fixed split)": r"\1 are \2\3",
+    r"Classes with a single row: .*(\. Is a label)": r"Some classes have a single row\1",
+    r"(left out: [\d,]+), (the first at|such as) .*": r"\1.",
+    r"^The column .* is for .*": "",
+}
+"""Every note that quotes a class, a value or a row's place, and what is left of it without."""
+
+
+def without_values(note: str) -> str:
+    """Return a note on a user's data as others may read it. It is empty if nothing is left."""
+    for pattern, rest in _QUOTING.items():
+        note = re.sub(pattern, rest, note, flags=re.DOTALL)
+    return note
 
 
 def spelt_alike(name: str, feature: Array | Levels) -> list[str]:

@@ -16,12 +16,15 @@ import pyarrow.compute as pc
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.own.config import MAX_LEVELS, FileData, fold, markers_of
 from leakgrid_workers.data.own.faults import DataError, refusal
+from leakgrid_workers.data.subgroups import SMALLEST_SHOWN
 
 MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>")
 _SPREADSHEET_ERROR = r"^(?:#(?:[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|NV|N/[BD]|#+)|Err:5\d\d)$"
 """Such as #VALUE! and #DIV/0!, in any language. These mean missing too."""
 PLACEHOLDER = re.compile(r"[-–—−.*_]+|(?i:none|nil|unknown|missing|n\.?[ad]\.?)")
 """What people type where they have no value. It could also be a value."""
+ANY_WORD = "(words)"
+"""As a marker of missing values, it stands for every cell that is no number."""
 LARGEST = 1e30
 """Networks compute in single precision."""
 LARGEST_CODE = 2**24
@@ -189,8 +192,10 @@ class Column:
         texts = words[:6].to_pylist()
         are_strays = len(distinct) > len(words) + _FEW_LEVELS or all(map(PLACEHOLDER.fullmatch, texts))
         if len(texts) <= 5 and len(distinct) > len(words) and are_strays:
-            as_typed = pc.unique(self.cells.filter(pc.is_in(self._plain, words))).to_pylist()
-            return {"missing_values": {self.name: as_typed}}
+            as_typed = Counter(self.cells.filter(pc.is_in(self._plain, words)).to_pylist())
+            # A remedy ends up in the spec, and so in the report. A rare word may be about one person.
+            are_common = all(count >= SMALLEST_SHOWN or PLACEHOLDER.fullmatch(each) for each, count in as_typed.items())
+            return {"missing_values": {self.name: list(as_typed) if are_common else [ANY_WORD]}}
         return self.as_categories_if_at_most(_MANY_LEVELS)
 
     def _refuse_if_partly_numbers(self, mark: str | None, is_declared: bool) -> None:
@@ -252,6 +257,8 @@ def with_gaps(cells: pa.Array, name: str, config: FileData) -> pa.Array:
         marked = pc.or_(marked, is_spreadsheet_error(cells))
         if numbers:
             marked = pc.or_(marked, pc.is_in(_values(cells, config.decimal, are_codes), pa.array(numbers)))
+        if ANY_WORD in markers:
+            marked = pc.or_(marked, _values(cells, config.decimal, are_codes=False).is_null())
         if spared:
             marked = pc.and_not(marked, pc.is_in(cells, pa.array(spared, cells.type)))
         return pc.if_else(marked, None, cells) if marked.true_count else cells

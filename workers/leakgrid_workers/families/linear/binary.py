@@ -9,7 +9,7 @@ from leakgrid_workers.families.family import Work
 from leakgrid_workers.signals import Scoring, Signals, sign_correct
 from leakgrid_workers.solvers.binary import kkt_slack
 
-train, rebuild = convex.train, convex.rebuild
+train, noisy, rebuild = convex.train, convex.noisy, convex.rebuild
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:

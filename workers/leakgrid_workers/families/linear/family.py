@@ -77,6 +77,8 @@ class LeastSquaresFamily(Family):
         features, fits = recipe.model.feature_count(recipe.data), 1.0
         if trains and recipe.irfil:
             fits += recipe.irfil
+        if scoring and recipe.irfil and not self.lacks_true_eta(recipe):
+            fits += 3 * features * recipe.irfil  # a pass back through the updates for each weight
         if scoring and scoring.attribute_draws:
             fits += self._fits_to_infer(recipe.n, scoring.attribute_draws)
         return 0.02 + 2e-9 * features**2 * (recipe.n + features) * fits

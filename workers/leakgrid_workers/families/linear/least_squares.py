@@ -8,7 +8,7 @@ from leakgrid_workers.families.common import Extras, model_signals
 from leakgrid_workers.families.family import Work
 from leakgrid_workers.signals import Scoring, Signals, sign_correct
 
-train, rebuild = convex.train, convex.rebuild
+train, noisy, rebuild = convex.train, convex.noisy, convex.rebuild
 
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:

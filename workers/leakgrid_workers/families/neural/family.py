@@ -4,7 +4,6 @@ import importlib
 import math
 from typing import Any
 
-from leakgrid_workers.data.own.config import OwnData
 from leakgrid_workers.families.family import Family, Trained, Work
 from leakgrid_workers.fisher.softmax import MAX_HESSIAN_SIDE, is_tractable
 from leakgrid_workers.settings.methods import METHODS, ClosedForm
@@ -58,8 +57,7 @@ class _TorchFamily(Family):
         data = recipe.data
         raised = {
             "group_norm": isinstance(recipe.model, BuiltIn) and recipe.model.HAS_NORM,
-            "dp_unprotected_scaling": data.fitted_on == "members" or not data.labels,
-            "dp_by_row": isinstance(data, OwnData) and data.settings.group,
+            "dp_unprotected_scaling": data.fitted_on == "members",
         }
         is_random = isinstance(recipe.model, OwnModel) and recipe.model.trial(data).is_random
         return [flag for flag in raised if raised[flag] and recipe.privacy] + ["random_outputs"] * is_random

@@ -64,16 +64,27 @@ def rebuild(work: Work, weights: Arrays) -> nn.Module:
     return (model.get_submodule("inner") if is_as_written else model).eval()
 
 
+def noisy(work: Work, weights: Arrays) -> Arrays:
+    with _imported(work), in_full_precision():
+        _load_with_noise(model := initial_model(work), work, split_off_account(weights)[0])
+    state = {name: each.detach().cpu().numpy() for name, each in model.named_parameters(remove_duplicate=False)}
+    return weights | {name: state[name] for name in state.keys() & weights.keys()}
+
+
+def _load_with_noise(model: Classifier | Wrapped, work: Work, weights: Arrays) -> None:
+    # BatchNorm's statistics get no noise, which could make a variance negative.
+    values = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, work.release.noise_std)
+    # By parameter, since loading a state would put the clean weights back through any second name of a shared one.
+    load_state(model, weights)
+    for name, parameter in model.named_parameters():
+        parameter.data.copy_(torch.tensor(values[name]).reshape(parameter.shape))
+
+
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     weights, account = split_off_account(weights)
     with _imported(work), seeded_for(work, Stream.INSIDE_THE_MODEL):
         model, data = initial_model(work), resident(work)
-        # BatchNorm's statistics get no noise, which could make a variance negative.
-        noisy = work.noisy({name: weights[name] for name, _ in model.named_parameters()}, work.release.noise_std)
-        # By parameter, since loading a state would put the clean weights back through any second name of a shared one.
-        load_state(model, weights)
-        for name, parameter in model.named_parameters():
-            parameter.data.copy_(torch.tensor(noisy[name]).reshape(parameter.shape))
+        _load_with_noise(model, work, weights)
         logits = data.logits(model)
         if scoring is None:
             return output_signals(work.rows[0], logits)
@@ -106,7 +117,7 @@ def initial_model(work: Work) -> Classifier | Wrapped:
         else:
             model = build(config, data, bool(work.recipe.privacy)).to(memory_format=torch.channels_last)
     if not data.labels and work.recipe.descent:  # a user's own loop sees to the target's unit itself
-        model.finish = Rescale(*target_scale(work.rows[0]))
+        model.finish = Rescale(*target_scale(work.rows[0], work.recipe))
     use_full_precision()  # a user's code may have asked for less
     return placed(model, work.device)
 

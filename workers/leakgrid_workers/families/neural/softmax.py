@@ -88,6 +88,10 @@ def _release_with_eta_alone(
     return work.noisy({"w": w}, sigma)["w"], found
 
 
+def noisy(work: Work, weights: Arrays) -> Arrays:
+    return convex.noisy(_on_features(_with_noise_of_a_row(work)), weights)
+
+
 def rebuild(work: Work, weights: Arrays) -> nn.Module:
     return _module(work, weights["w"]).eval()
 

@@ -1,0 +1,167 @@
+"""What leaves the home names nobody, and the owner can still ask."""
+
+import pickle
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from sklearn.ensemble import ExtraTreesClassifier
+
+from helpers import answer_of, run_in_process, visits
+from leakgrid import InputError
+from leakgrid.reports.sweep import find_sweep
+from leakgrid.results.subgroups import POOLED, subgroups_of
+from leakgrid.spec.draft import draft
+from leakgrid.store.home import Home
+from leakgrid_workers.data.subgroups import Subgroups
+from made_up import made_up_cell, made_up_results, made_up_subgroup, store
+from planted import MARK, marked_in, planted_table
+
+TREES = {"name": "trees", "model": {"kind": "sklearn", "estimator": "sklearn.tree.DecisionTreeClassifier"}}
+
+
+def test_the_spec_that_init_writes_quotes_no_cell_and_runs(tmp_path):
+    table = planted_table().astype({"age": object}).assign(seen=f"2031-01-02 {MARK}")
+    table.loc[7, "age"], table.loc[8, "y"] = f"ask {MARK}", "NA"
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    found = draft({"path": str(tmp_path / "rows.csv"), "label": "y"}, tmp_path)
+    assert MARK in " ".join(found.changes)
+    assert (marked_in(found.text.encode()), "row 10" in found.text) == ([], False)
+    assert yaml.safe_load(found.text)["data"]["missing_values"] == {"age": ["(words)"]}
+    (tmp_path / "spec.yaml").write_text(found.text)
+    smaller = ["grid.n=30", "grid.method=standard", "repeats=1", "audit.references=0"]
+    assert run_in_process(tmp_path / "spec.yaml", tmp_path / "home", overrides=smaller).results()["error"].isna().all()
+
+
+def test_a_class_that_only_the_test_file_has_is_not_named(tmp_path):
+    table = planted_table()
+    data = {"table": table[20:], "test": table[:20], "label": "y", "keep": ["a", "b"]}
+    sweep = run_in_process(TREES | {"data": data, "grid": {"n": 20}, "repeats": 1}, tmp_path / "home")
+    assert "Classes that only the test file has are in 4 of its rows." in " ".join(answer_of(sweep).notes)
+    assert marked_in(" ".join(answer_of(sweep).notes).encode()) == []
+
+
+def test_the_report_with_rows_is_a_separate_marked_file_that_only_its_owner_can_read(audit, tmp_path):
+    table = planted_table().set_index("key")
+    train, test = ((part[["a", "b"]], part["y"]) for part in (table[:200], table[200:]))
+    by = {"site": (table["site"][:200], table["site"][200:])}
+    model = ExtraTreesClassifier(10, min_samples_leaf=2, random_state=0).fit(*train)
+    found = audit(model, train, test, by=by, references=2)
+    page = found.report(with_rows=True)
+    assert page.stat().st_mode & 0o777 == 0o600
+    assert "CONFIDENTIAL. This copy names rows" in page.read_text("utf-8")
+    assert found.most_exposed()["example_id"][0] in page.read_text("utf-8")
+    assert f"{MARK}-site" in " ".join(found.subgroups(with_rows=True)["group"])
+    assert (page.is_relative_to(found.folder), MARK in " ".join(found.subgroups()["group"])) == (False, False)
+    for place, cause in ((tmp_path, "must end in .html"), (found.folder / "rows.html", "goes to MLflow")):
+        with pytest.raises(InputError, match=cause):
+            found.report(place, with_rows=True)
+
+
+def own_cell(subgroups, **changes):
+    cell = made_up_cell(200, 0.52, 0.02, subgroups=subgroups)
+    return replace(cell, settings=cell.settings | {"data.kind": "file"}, audit=cell.audit.model_copy(update=changes))
+
+
+@pytest.mark.parametrize(
+    ("small", "said"),
+    [([(0.95, 0.02), (0.3, 0.02), (0.3, 0.02)], "(a group of under 10)"), ([(0.9, 0.08)] * 20, POOLED)],
+)
+def test_small_groups_have_no_name_and_count_both_alone_and_pooled(tmp_path, small, said):
+    groups = [replace(made_up_subgroup(f"{MARK}{index}", *each), members=9) for index, each in enumerate(small)]
+    cell = own_cell([made_up_subgroup("north", 0.5, 0.02), *groups])
+    sweep = store(Home(tmp_path), made_up_results([cell]))
+    table, checks = sweep.subgroups(), sweep.check({"leakage_auc": 0.62})
+    assert (table["group"].tolist(), table["members"][1]) == (["north", POOLED], 9 * len(small))
+    assert table["leakage_auc"][1] == pytest.approx(np.mean(small, axis=0)[0])
+    assert checks["passed"].tolist() == [True, False]
+    assert f"site = {said}" in checks["why"][1]
+    assert f"site = {said}" in " ".join(answer_of(sweep).brief.answer)
+
+
+def test_many_rows_of_few_people_are_a_small_group_and_old_bands_lose_their_ends():
+    assert subgroups_of(own_cell([replace(made_up_subgroup("P7", 0.9, 0.02), people=1)]))[0].group == POOLED
+    bands = [made_up_subgroup(name, 0.5, 0.1) for name in ("17 to 30", "31", "32 to 104.5", "(missing)")]
+    names = [each.group for each in subgroups_of(own_cell(bands, version=2))]
+    assert names == ["band 1 of 3", "band 2 of 3", "band 3 of 3", "(missing)"]
+
+
+@given(
+    st.lists(st.integers(-3000, 3000), min_size=14, max_size=200),
+    st.sampled_from([1, 5, 1000, 0.5, 0.001, 1 / 7]),
+    st.integers(0, 900),
+)
+def test_the_edges_of_bands_are_short_and_nobodys_value_and_tell_the_truth(numbers, unit, zeros):
+    values = np.r_[np.multiply(numbers, unit).round(9), np.zeros(zeros)]
+    assume(len(set(values)) > 12)
+    found = Subgroups.of("x", values)
+    edges = [float(name.split()[-1]) for name in found.names[:-1]]
+    assert not set(edges) & set(values)
+    assert found.codes.tolist() == np.searchsorted(edges, values).tolist()
+    assert set(found.codes) == set(range(len(found.names)))
+    assert all(len(name.split()[-1].strip("-0.")) <= 8 for name in found.names)
+
+
+@pytest.mark.parametrize("has_other_files", [False, True])
+def test_the_home_ignores_itself_in_git_and_nothing_else(tmp_path, has_other_files):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    (home := tmp_path / "home").mkdir()
+    mine = {".gitignore": "*.tmp", "notes.txt": ""} if has_other_files else {}
+    for name, text in mine.items():
+        (home / name).write_text(text)
+    run_in_process({"name": "a", "data": "gaussian", "model": "least_squares", "grid": {"n": 5}, "repeats": 1}, home)
+    (home / "a.tmp" if has_other_files else home / "mlflow.db-wal").touch()
+    listed = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], cwd=home, text=True)
+    assert listed.split() == list(mine)
+
+
+def test_reading_reporting_and_checking_unpickle_nothing(
+    tmp_path,
+):
+    data = {"table": visits(30), "label": "y", "group": "patient"}
+    sweep = run_in_process(spec := TREES | {"data": data, "grid": {"n": 20}, "repeats": 3}, tmp_path / "home")
+    loaded, is_watching = [], [True]
+    sys.addaudithook(lambda event, what: is_watching and event == "pickle.find_class" and loaded.append(what))
+    try:
+        sweep.results(), sweep.examples(), sweep.most_exposed(), sweep.subgroups(), sweep.verdicts()
+        sweep.check({"leakage_auc": 0.6}), sweep.report(tmp_path / "report.html"), sweep.report(with_rows=True)
+        assert loaded == []
+        pickle.loads(pickle.dumps(Path()))
+        assert loaded
+    finally:
+        is_watching.clear()
+    assert sweep.model(spec=spec)
+
+
+def test_an_earlier_report_and_its_runs_lose_their_rows_at_the_next_sync(project):
+    with zipfile.ZipFile(Path(__file__).parent / "homes" / "457d69a.zip") as archive:
+        archive.extractall(project.folder)
+    home, store_uri = project.folder / "home", f"sqlite:///{project.folder / 'home' / 'mlflow.db'}"
+    sweep = find_sweep("trees", Home(home))
+    project.call("sync", "trees", "--home", "home", forked=True, LEAKGRID_MLFLOW_ROWS="true")
+    client, (parent,) = project.mlflow(store_uri), project.runs("trees", "sweep", store_uri)
+
+    def tables():
+        return [pd.read_csv(file) for file in home.glob("mlflow-artifacts/*/artifacts/per_example.csv")]
+
+    assert [{"example_id", "member", "label"} <= set(table) for table in tables()] == [True, True]
+    # As that release left them.
+    rows = sweep.most_exposed().to_csv()
+    (sweep.folder / "most_exposed.csv").write_text(rows)
+    (sweep.folder / "report.html").write_text(rows)
+    (sweep.folder / "versions.json").write_text("{}")
+    client.log_artifacts(parent.info.run_id, sweep.folder)
+
+    project.call("sync", "trees", "--home", "home")
+    assert [list(table) for table in tables()] == [["repeat", "fil"]] * 2
+    assert not list(home.rglob("most_exposed.csv"))
+    assert [rows in file.read_text("utf-8") for file in home.rglob("report.html")] == [False, False]
+    assert len(project.results("trees", "--per-example", "--home", "home")) == 360
