@@ -113,8 +113,9 @@ def test_no_text_is_too_small_cut_short_or_off_the_page(browser, made, kind):
 
 
 def test_ids_are_whole_have_the_strong_attacks_scores_and_stay_text(browser, made, tmp_path):
-    found, report = made("sweep")
-    page, worst = visit(browser, report, 390), found.results().nlargest(1, "leakage_auc").iloc[0]
+    found, _ = made("sweep")
+    page, worst = visit(browser, found.report(with_rows=True), 390), found.results().nlargest(1, "leakage_auc").iloc[0]
+    assert faults_of(page) == []
     exposed = matching(found.most_exposed(), worst[["n", "epsilon", "method"]].to_dict())
     rows = [
         row.locator("td").all_inner_texts() for row in page.locator("#exposed table").first.locator("tbody tr").all()
@@ -123,7 +124,7 @@ def test_ids_are_whole_have_the_strong_attacks_scores_and_stay_text(browser, mad
     assert [row[3] for row in rows] == [f"{score:.3g}" for score in exposed["mia_lira_score"]]
     known = exposed.merge(found.examples(), on=["n", "epsilon", "method", "repeat", "example_id"])
     assert known["mia_rmia_score_x"].tolist() == known["mia_rmia_score_y"].tolist()
-    assert (page.title(), page.locator("script").count()) == ("s: leakgrid report", 2)
+    assert (page.title(), page.locator("script").count()) == ("CONFIDENTIAL s: leakgrid report", 2)
     assert all(text in page.inner_text("body") for text in ODD)
 
     folder = found.report(tmp_path).parent
@@ -142,9 +143,10 @@ def test_the_answer_has_the_sweeps_own_numbers(browser, made):
 
 def test_a_release_says_what_irfil_did_and_what_it_promises(browser, made):
     found, report = made("release")
-    page, plain = visit(browser, report), found.results().iloc[0]
-    unevenness = plain["fil_attribute_max"] / plain["fil_attribute_mean"]
-    assert f"(the η of its vkorc1) from {unevenness:.1f} times the average to 1.0" in page.inner_text(".answer")
+    page, noiseless = visit(browser, report), found.results()[lambda rows: rows["noise_std"].isna()]
+    before, after = noiseless["fil_attribute_max"]
+    assert "(the η of its vkorc1) to " in page.inner_text(".answer")
+    assert f"With the weighting's own leak counted it is {after / before:.0%}" in page.inner_text(".answer")
     assert "Fisher information loss (FIL, or η):" in page.inner_text("#answer")
     assert "IRFIL promises nothing by itself" in page.inner_text("#reweighting")
     assert {"largest exact η", "largest exact η per unit of noise"} < set(page.locator("#cells th").all_inner_texts())

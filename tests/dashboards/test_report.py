@@ -81,7 +81,7 @@ def test_a_report_of_defences_leads_with_the_least_leaky_and_says_what_is_proved
     assert "At n = 50, dp_sgd leaks least" in page.inner_text(".answer")
     assert [each.get_attribute("id") for each in page.locator("figure").all()[:2]] == ["defences", "promised_epsilon"]
     assert page.locator("#promised_epsilon .role-mark.mark-symbol path").count() == 3
-    for text in ("Proved: the promised DP ε", "Only measured:", "no private release"):
+    for text in ("Proved: the promised DP ε", "Only measured:", "whose noise is secret"):
         assert page.get_by_text(text).count() == 1
 
 

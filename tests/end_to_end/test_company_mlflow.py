@@ -79,7 +79,7 @@ def test_every_cell_has_its_metrics_in_one_run_and_sync_sends_the_files_later(pr
     runs = project.runs("proxied", "sweep", direct) + project.runs("proxied", "cell", direct)
     assert [("leakgrid.lacks" in run.data.tags, run.info.status) for run in runs] == [(False, "FINISHED")] * 7
     files = [{file.path for file in project.mlflow(direct).list_artifacts(run.info.run_id)} for run in runs]
-    assert ({"report.html", "figures"} <= files[0], files[1:]) == (True, [{"per_example.csv"}] * 6)
+    assert ({"report.html", "results.csv"} <= files[0], files[1:]) == (True, [{"per_example.csv"}] * 6)
     assert project.call("sync", MLFLOW_TRACKING_URI=proxy.uri).stdout == "MLflow is up to date.\n"
 
 

@@ -1,5 +1,7 @@
 """Measurement against theory, through real Ray and real MLflow."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,5 +101,5 @@ def test_examples_are_kept_for_the_stated_repeats(swept):
 
 def test_the_parent_run_has_the_overlay(swept):
     (parent,) = swept[0].runs("theory", "sweep")
-    figures = swept[0].mlflow().list_artifacts(parent.info.run_id, "figures")
-    assert "figures/theory_overlay.png" in [figure.path for figure in figures]
+    report = Path(swept[0].mlflow().download_artifacts(parent.info.run_id, "report.html"))
+    assert '<figure id="theory_overlay"' in report.read_text("utf-8")

@@ -83,7 +83,7 @@ RECIPES = """
 from lightgbm import LGBMClassifier
 
 def fit(x, y):
-    return LGBMClassifier(min_child_samples=5, n_estimators=30, verbose=-1).fit(x, y)
+    return LGBMClassifier(min_child_samples=5, n_estimators=30, n_jobs=1, verbose=-1).fit(x, y)
 """
 
 

@@ -93,7 +93,7 @@ def test_odd_names_stay_text_in_mlflow(project, ui):
     grid = {"n": [20, 40], "data.path": ["a'b.csv", "[x](y)<b>.csv"]}
     spec = {"name": "x=1+1, (y)", "data": {"kind": "file", "label": "y"}, "model": "logistic", "grid": grid}
     for _ in range(2):  # the second run finds the first one's runs by its queries
-        project.write(spec | {"repeats": 2}).call("run", "spec.yaml", ray=False)
+        project.write(spec | {"repeats": 2}).call("run", "spec.yaml", ray=False, forked=True, LEAKGRID_MLFLOW_ROWS="1")
     runs = project.runs(spec["name"], "cell")
     assert len({run.info.run_name[:18] for run in runs}) == len(runs) == 4
     assert {run.data.params["data.path"].rpartition("/")[2] for run in runs} == set(grid["data.path"])

@@ -13,7 +13,7 @@ NET = "import torch\nbuild = lambda input_shape, num_classes: torch.nn.Linear(in
 
 
 @pytest.mark.slow
-def test_a_users_table_and_module_reach_mlflow_by_their_own_names_and_with_no_features(project):
+def test_a_users_table_and_module_reach_mlflow_by_their_own_names_if_asked_and_with_no_features(project):
     table = load_breast_cancer(as_frame=True).frame.rename(index="P{:03}".format).rename_axis("patient")
     table["diagnosis"] = table.pop("target").map({0: "malignant", 1: "benign"})
     table.to_csv(project.folder / "patients.csv")
@@ -23,8 +23,8 @@ def test_a_users_table_and_module_reach_mlflow_by_their_own_names_and_with_no_fe
     project.write({"name": "patients", "data": data, "model": model, "grid": {"n": [60, 120], "epsilon": 0.1}})
     printed = project.call("plan", "spec.yaml").stdout
     assert re.search(r"diagnosis +the label, 2 classes: benign \(357\), malignant \(212\)", printed)
-    project.call("run", "spec.yaml", ONE_WORKER)
-    project.call("report", "patients", "-o", "patients.html")
+    project.call("run", "spec.yaml", ONE_WORKER, forked=True, LEAKGRID_MLFLOW_ROWS="true")
+    project.call("report", "patients", "--with-rows", "-o", "patients.html")
     assert re.search(r"\bP\d{3}\b", (project.folder / "patients.html").read_text("utf-8").partition("<script")[0])
     assert not (project.folder / "__pycache__").exists()
 

@@ -98,8 +98,9 @@ def test_the_parent_run_has_the_spec_versions_table_and_figures(swept):
     assert yaml.safe_load((folder / "spec.yaml").read_text())["train"]["momentum"] == 0.9
     assert json.loads((folder / "versions.json").read_text())["leakgrid"] == leakgrid.__version__
     assert len(pd.read_csv(folder / "results.csv")) == 3
-    assert (folder / "figures" / "membership_accuracy.png").read_bytes().startswith(b"\x89PNG")
-    assert not (folder / "figures" / "theory_overlay.png").exists()
+    report = (folder / "report.html").read_text("utf-8")
+    assert ('id="attacks"' in report, 'id="theory_overlay"' in report) == (True, False)
+    assert not (folder / "figures").exists()
 
 
 def test_the_verdicts_are_in_the_terminal_and_on_the_parent_run(swept, tmp_path):

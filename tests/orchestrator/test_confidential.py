@@ -3,34 +3,34 @@
 import pickle
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import yaml
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesClassifier
 
-from helpers import answer_of, run_in_process, visits
+from helpers import answer_of, run_in_process, settle_in_process, visits
 from leakgrid import InputError
+from leakgrid.plans.plan import make_plan
 from leakgrid.reports.sweep import find_sweep
 from leakgrid.results.subgroups import POOLED, subgroups_of
 from leakgrid.spec.draft import draft
+from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
 from leakgrid_workers.data.subgroups import Subgroups
 from made_up import made_up_cell, made_up_results, made_up_subgroup, store
-from planted import MARK, marked_in, planted_table
+from planted import MARK, marked_files, marked_in, planted_table
 
 TREES = {"name": "trees", "model": {"kind": "sklearn", "estimator": "sklearn.tree.DecisionTreeClassifier"}}
 
 
 def test_the_spec_that_init_writes_quotes_no_cell_and_runs(tmp_path):
     table = planted_table().astype({"age": object}).assign(seen=f"2031-01-02 {MARK}")
-    table.loc[7, "age"], table.loc[8, "y"] = f"ask {MARK}", "NA"
+    table.loc[50:62, "age"], table.loc[8, "y"] = f"ask {MARK}", "NA"
     table.to_csv(tmp_path / "rows.csv", index=False)
     found = draft({"path": str(tmp_path / "rows.csv"), "label": "y"}, tmp_path)
     assert MARK in " ".join(found.changes)
@@ -91,7 +91,9 @@ def test_many_rows_of_few_people_are_a_small_group_and_old_bands_lose_their_ends
     assert subgroups_of(own_cell([replace(made_up_subgroup("P7", 0.9, 0.02), people=1)]))[0].group == POOLED
     bands = [made_up_subgroup(name, 0.5, 0.1) for name in ("17 to 30", "31", "32 to 104.5", "(missing)")]
     names = [each.group for each in subgroups_of(own_cell(bands, version=2))]
-    assert names == ["band 1 of 3", "band 2 of 3", "band 3 of 3", "(missing)"]
+    assert names == ["(number 1 of 3)", "(number 2 of 3)", "(number 3 of 3)", "(missing)"]
+    with_people = own_cell([made_up_subgroup("P7", 0.9, 0.02)], version=2, metrics={"person_leakage_auc": 0.9})
+    assert subgroups_of(with_people)[0].group == "(number 1 of 1)"
 
 
 @given(
@@ -108,6 +110,11 @@ def test_the_edges_of_bands_are_short_and_nobodys_value_and_tell_the_truth(numbe
     assert found.codes.tolist() == np.searchsorted(edges, values).tolist()
     assert set(found.codes) == set(range(len(found.names)))
     assert all(len(name.split()[-1].strip("-0.")) <= 8 for name in found.names)
+
+
+def test_bands_allow_for_single_precision_and_for_infinity():
+    assert Subgroups.of("x", np.arange(1000, dtype=np.float32) / 1000).names[0] == "under 0.2455"
+    assert Subgroups.of("x", np.r_[:60, [np.inf] * 40]).names[-1] == "over 44.5"
 
 
 @pytest.mark.parametrize("has_other_files", [False, True])
@@ -141,27 +148,24 @@ def test_reading_reporting_and_checking_unpickle_nothing(
     assert sweep.model(spec=spec)
 
 
-def test_an_earlier_report_and_its_runs_lose_their_rows_at_the_next_sync(project):
-    with zipfile.ZipFile(Path(__file__).parent / "homes" / "457d69a.zip") as archive:
-        archive.extractall(project.folder)
-    home, store_uri = project.folder / "home", f"sqlite:///{project.folder / 'home' / 'mlflow.db'}"
-    sweep = find_sweep("trees", Home(home))
-    project.call("sync", "trees", "--home", "home", forked=True, LEAKGRID_MLFLOW_ROWS="true")
-    client, (parent,) = project.mlflow(store_uri), project.runs("trees", "sweep", store_uri)
+def test_earlier_reports_and_runs_lose_their_rows_at_the_next_sync_even_if_stopped_or_deleted(project):
+    home = Home(project.folder / ".leakgrid")
+    spec = TREES | {"data": {"table": planted_table(), "label": "y", "id": "key", "drop": "patient"}, "repeats": 1}
+    for name in ("done", "stopped", "hidden"):
+        settle_in_process(make_plan(spec | {"name": name, "grid": {"n": 40}}, home), home)
+    project.call("sync", forked=True, LEAKGRID_MLFLOW_ROWS="true")
+    assert len(marked_files(home.artifacts)) == 3
+    client = project.mlflow()
+    for name in ("done", "stopped", "hidden"):  # as 0.1.0 left them
+        folder, (parent,) = find_sweep(name, home).folder, project.runs(name, "sweep")
+        for file in ("most_exposed.csv", "report.html", "versions.json"):
+            (folder / file).write_text("{}" if file.endswith("json") else MARK)
+        client.log_artifacts(parent.info.run_id, folder)
+    client.delete_experiment(parent.info.experiment_id)
+    with open_ledger(home) as ledger:
+        ledger.end_sweep(find_sweep("stopped", home).id, "interrupted")
 
-    def tables():
-        return [pd.read_csv(file) for file in home.glob("mlflow-artifacts/*/artifacts/per_example.csv")]
-
-    assert [{"example_id", "member", "label"} <= set(table) for table in tables()] == [True, True]
-    # As that release left them.
-    rows = sweep.most_exposed().to_csv()
-    (sweep.folder / "most_exposed.csv").write_text(rows)
-    (sweep.folder / "report.html").write_text(rows)
-    (sweep.folder / "versions.json").write_text("{}")
-    client.log_artifacts(parent.info.run_id, sweep.folder)
-
-    project.call("sync", "trees", "--home", "home")
-    assert [list(table) for table in tables()] == [["repeat", "fil"]] * 2
-    assert not list(home.rglob("most_exposed.csv"))
-    assert [rows in file.read_text("utf-8") for file in home.rglob("report.html")] == [False, False]
-    assert len(project.results("trees", "--per-example", "--home", "home")) == 360
+    assert "it was deleted in MLflow, and stays so" in project.call("sync").stdout
+    assert marked_files(home.artifacts, home.path / "sweeps") == {}
+    assert {each.name for each in client.search_experiments()} == {"Default", "done", "stopped"}
+    assert MARK in project.call("results", "done", "--per-example").stdout

@@ -109,15 +109,15 @@ def test_with_the_noise_switched_off_the_canaries_show_that_the_promise_is_broke
         ({"model": {"kind": "python", "factory": "nets.py:smooth"}}, set()),
         (
             {"model": {"kind": "mlp", "activation": "tanh"}}
-            | {"data": {"kind": "file", "path": "visits.csv", "label": "a", "group": "patient"}},
-            {"dp_unprotected_scaling", "dp_by_row"},
+            | {"data": {"kind": "file", "path": "visits.csv", "label": "a", "preprocess_on": "members"}},
+            {"dp_unprotected_scaling", "fitted_on_members"},
         ),
     ],
-    ids=["cnn", "two_classes", "factory", "people"],
+    ids=["cnn", "two_classes", "factory", "scaled_on_members"],
 )
 def test_each_kind_of_model_trains_privately_and_says_what_its_promise_leaves_out(tmp_path, changes, flags):
     (tmp_path / "nets.py").write_text(NETS)
-    visits().to_csv(tmp_path / "visits.csv", index=False)
+    visits().drop(columns="patient").to_csv(tmp_path / "visits.csv", index=False)
     (tmp_path / "spec.yaml").write_text(yaml.safe_dump(small(**changes)))
     (row,) = run_in_process(tmp_path / "spec.yaml", tmp_path).results().to_dict("records")
     raised = set(row["flags"].split()) - {"underfitted", "few_repeats", "collapsed", "shadow_overlap", UNTRIED}

@@ -46,7 +46,7 @@ def readers(sweep, folder):
         "terminal": terminal.output,
         "gate": gate.output,
         "report": html.unescape(re.sub(r"</?b>", "", page[page.index("<h1>") : page.index('id="reproduce"')])),
-        "mlflow": description(answer_of(sweep), [], RunPages("1", "2"), {}, []),
+        "mlflow": description(answer_of(sweep), RunPages("1", "2"), {}, []),
     }
     return {name: " ".join(text.split()) for name, text in texts.items()}, gate.exit_code
 

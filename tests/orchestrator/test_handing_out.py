@@ -80,7 +80,7 @@ def test_a_release_gets_noise_of_its_own_size_afresh(tmp_path, classes, model, r
 
 def test_no_members_target_or_rare_category_reaches_a_private_model_but_through_the_noise(tmp_path):
     table = visits().assign(y=lambda rows: 1000 + 50 * rows["a"]).drop(columns="patient")
-    table.loc[::60, "site"] = "Xanadu"
+    table.loc[[0, 9], "site"] = "Xanadu"
     spec = DP | {"data": {"table": table, "label": "y"}, "model": {"kind": "mlp", "hidden": 4}, "repeats": 2}
     sweep, plan = run_in_process(spec, tmp_path), make_plan(spec, Home(tmp_path))
     assert "dp_unprotected_scaling" not in sweep.results()["flags"][0]
@@ -92,6 +92,20 @@ def test_no_members_target_or_rare_category_reaches_a_private_model_but_through_
     (rows,) = work_of(cell.units()[0].job, plan.sources[cell.variant.data], "cpu")[0].rows
     rows.y[0] = 1e9
     assert target_scale(rows, cell.recipe) == (model.model.finish.centre, model.model.finish.scale) == (992, 64)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model": "small_cnn", "train": {"epochs": 1}, "audit": {"epsilon": 0}}, "statistics of its training rows"),
+        ({"model": "mlp", "data": {"table": visits()[list("abcd")], "label": "a"}}, "statistics of its training rows"),
+        ({"model": "least_squares", "data": {"table": visits(), "label": "a"}}, "In 'patient', .* Merge the rare"),
+    ],
+)
+def test_a_release_is_refused_if_noise_would_not_cover_it_or_it_would_be_another_model(tmp_path, changes, cause):
+    sweep = run_in_process(spec := BASE | {"release": {"noise_std": 1}} | changes, tmp_path)
+    with pytest.raises(leakgrid.InputError, match=cause):
+        sweep.model(spec=spec)
 
 
 def test_with_a_group_the_promise_is_stated_for_a_person_and_the_gate_holds_it(tmp_path):

@@ -37,8 +37,8 @@ def test_names_stay_text_in_every_output(project, browser):
     exact = json.loads(project.call("results", "own", "--per-example", "--format", "json").stdout)
     assert {row["example_id"] for row in exact} >= set(IDS)
     printed = project.call("results", "own", "--per-example", "--format", "csv").stdout
-    report = sweep.report()
-    for text in (printed, (sweep.folder / "most_exposed.csv").read_text("utf-8")):
+    report, _ = sweep.report(with_rows=True), sweep.report()
+    for text in (printed, project.call("results", "own", "--most-exposed", "40", "--format", "csv").stdout):
         found = pd.read_csv(io.StringIO(text), dtype=str)
         assert set(found["label"]) <= {"<b>ill</b>", "'=cmd|x"}
         assert not found["example_id"].str.match(r"[=@]|-2").any()
@@ -57,8 +57,9 @@ def test_images_are_shown_only_on_request(tmp_path):
     x = np.random.default_rng(0).integers(256, size=(60, 4, 4), dtype=np.uint8)
     data = {"x": x, "y": np.arange(60) % 2}
     hidden, shown = (run_in_process(SPEC | {"data": data | more}, tmp_path) for more in ({}, {"show_images": True}))
-    pages = [sweep.report(tmp_path / "page.html").read_text("utf-8") for sweep in (hidden, shown)]
-    assert ['"data:image/png;base64,iVBOR' in page for page in pages] == [False, True]
+    asked = (hidden, True), (shown, False), (shown, True)
+    pages = [sweep.report(tmp_path / "page.html", with_rows=with_rows).read_text("utf-8") for sweep, with_rows in asked]
+    assert ['"data:image/png;base64,iVBOR' in page for page in pages] == [False, False, True]
     pd.testing.assert_frame_equal(hidden.results(), shown.results())
 
 
@@ -153,4 +154,6 @@ def test_a_home_is_closed_to_others_unless_the_folder_has_other_uses(tmp_path):
     for name in ("new", "empty", "shared"):
         run_in_process(SPEC | {"data": "gaussian"}, tmp_path / name)
     assert [is_closed(tmp_path / name) for name in ("new", "empty", "shared")] == [True, True, False]
-    assert all(is_closed(path) for path in (tmp_path / "shared").iterdir() if path.name != "notes.txt")
+    assert all(
+        is_closed(path) for path in (tmp_path / "shared").iterdir() if path.name not in ("notes.txt", ".gitignore")
+    )

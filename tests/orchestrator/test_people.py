@@ -88,17 +88,17 @@ def test_references_split_by_person_too(tmp_path):
     assert min(row["mia_lira_auc"], row["person_leakage_auc"]) > row["membership_auc"] + 0.03
 
 
-def test_a_rare_class_that_is_memorised_is_named_though_the_whole_looks_safe(tmp_path):
+def test_a_rare_class_that_is_memorised_is_found_though_the_whole_looks_safe(tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(1200, 5))).add_prefix("x")
     table["y"] = np.where(rng.random(1200) < 0.03, "rare", np.where(table["x0"] > 0, "high", "low"))
     tree = {"kind": "sklearn", "estimator": "sklearn.tree.DecisionTreeClassifier"}
     sweep = run_in_process(spec_of(table, 250) | {"model": tree}, tmp_path)
-    subgroups = sweep.subgroups()
+    subgroups = sweep.subgroups(with_rows=True)
     assert sweep.results()["leakage_auc"][0] < 0.56
     assert subgroups.query("leakage_auc_floor > overall_leakage_auc")["group"].tolist() == ["rare"]
     first_screen = sweep.report(tmp_path / "page.html").read_text().partition("<h2")[0]
-    assert "Worst off are the rows with label = rare. Their leakage AUC is 0.9" in first_screen
+    assert "Worst off are the rows with label = (groups of under 10, pooled). Their leakage AUC is 0.9" in first_screen
 
 
 def test_many_subgroups_that_leak_alike_single_nobody_out(tmp_path):
@@ -106,7 +106,7 @@ def test_many_subgroups_that_leak_alike_single_nobody_out(tmp_path):
     spec = spec_of(table, 300, drop="lot", categories=[]) | {"model": "logistic", "audit": {"by": "lot"}}
     spec["data"]["table"] = table.assign(lot=table["lot"].map("lot {}".format))
     sweep = run_in_process(spec, tmp_path)
-    assert sweep.subgroups()["leakage_auc"].max() > 0.65
+    assert sweep.subgroups(with_rows=True)["leakage_auc"].max() > 0.65
     assert answer_of(sweep).brief.answer[-1].startswith("No class or lot is clearly worse off")
 
 
@@ -127,7 +127,7 @@ def test_a_published_tables_columns_are_subgroups_and_a_new_one_retrains_nothing
 
 def test_many_numbers_are_cut_into_quarters_and_missing_ones_are_a_subgroup():
     found = Subgroups.of("age", [*range(20, 60), np.nan])
-    assert found.names == ["20 to 29", "30 to 39", "40 to 49", "50 to 59", "(missing)"]
+    assert found.names == ["under 29.5", "29.5 to 39.5", "39.5 to 49.5", "over 49.5", "(missing)"]
     assert np.bincount(found.codes).tolist() == [10, 10, 10, 10, 1]
 
 

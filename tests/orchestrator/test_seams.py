@@ -182,7 +182,7 @@ def test_a_new_attack_and_a_new_flag_reach_the_results_the_report_and_the_gate(t
     assert "too_good" in row["flags"].split()
     assert set(found.subgroups()["leakage_attack"]) == set(found.most_exposed()["attack"]) == {"oracle"}
 
-    page = found.report(tmp_path / "report.html").read_text("utf-8")
+    page = found.report(tmp_path / "report.html", with_rows=True).read_text("utf-8")
     for expected in ("By the oracle attack", "oracle score", ORACLE.meaning, TOO_GOOD.explanation, TOO_GOOD.remedy):
         assert expected in page
     by_attack, by_accuracy = gate(found, {"mia_oracle_auc": 1, "test_accuracy": 1}).to_dict("records")

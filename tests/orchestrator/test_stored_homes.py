@@ -57,6 +57,14 @@ def rows_in(database):
         return tables | {"format": db.execute("PRAGMA user_version").fetchone()[0]}
 
 
+def with_irfil_flagged(table, every=False):
+    """Those releases took the paper's η after IRFIL for a bound. `every` cell has IRFIL, or else an axis says which."""
+    if "flags" not in table or not (every or "train.irfil" in table):
+        return table
+    flagged = (table["flags"].astype("string").fillna("") + " fil_ignores_irfil").str.strip()
+    return table.assign(flags=flagged.where(table.get("train.irfil", table["n"]) > 0, table["flags"]).astype("str"))
+
+
 def whole(sweep, verb):
     return sweep.subgroups(with_rows=True) if verb == "subgroups" else getattr(sweep, verb)()
 
@@ -71,7 +79,7 @@ def test_every_earlier_home_gives_the_tables_that_it_gave(project, name):
     files = [file for file in COMMANDS if (project.folder / file).exists()]
     assert len(files) >= 2
     for file in files:
-        expected = pd.read_csv(project.folder / file)
+        expected = with_irfil_flagged(pd.read_csv(project.folder / file))
         text = project.call(*COMMANDS[file], "stored", "--home", "home", "--format", "csv").stdout
         pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(text))[expected.columns], expected, check_exact=True)
 
@@ -255,11 +263,10 @@ def test_stored_models_are_still_recognised(project, name):
 @pytest.mark.parametrize("name", ["networks", "convex"])
 def test_the_other_sweeps_of_the_first_release_open_and_need_no_training(project, name):
     extract("efc0f0f", project)
-    expected = pd.read_csv(project.folder / f"{name}.csv")
+    expected = with_irfil_flagged(pd.read_csv(project.folder / f"{name}.csv"), every=name == "convex")
     found = project.results(name, "--home", "home")
     assert [column for column in found if "leakage" not in column] == list(expected.columns)
-    if name == "convex":  # its η after IRFIL was taken for a bound
-        expected["flags"] = (expected["flags"].fillna("") + " fil_ignores_irfil").str.strip()
+    if name == "convex":
         stored = find_sweep(name, Home(project.folder / "home"))
         assert not stored.check({"fil_max": 1e9})["passed"].any()
         assert "standard error of at least" not in stored.report(project.folder / "old.html").read_text("utf-8")

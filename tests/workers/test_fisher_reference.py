@@ -45,7 +45,7 @@ def test_matches_the_authors_values(reference, name, rtol):
 
     for key, attribute in {"irfil": None, "irfil_attribute_range": secret}.items():
         fair = fisher_information_loss(*arguments, irfil=case[key]["T"], irfil_attribute=attribute)
-        values = {"weights": fair.example_weights, "eta": fair.eta, **fair.irfil_history.add_prefix("eta_")}
+        values = {"weights": fair.example_weights, "eta": fair.paper_eta, **fair.irfil_history.add_prefix("eta_")}
         for part in case[key].keys() - {"T"}:
             # Once η is even, the spread of the authors' logistic values is their solver's error, which is rtol·η.
             floor = rtol * case[key]["eta_mean"][-1] if (case["model"], part) == ("logistic", "eta_std") else 0

@@ -1,6 +1,7 @@
 """The Gaussian mechanism, its bounds, IRFIL and attribute inference, through the public API."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,7 @@ def test_a_real_release_takes_its_noise_from_the_operating_system(monkeypatch):
 
     assert not np.array_equal(seeded(), seeded())
     stream = np.random.default_rng(0)
-    monkeypatch.setattr(random, "_urandom", lambda size: taken.append(size) or stream.bytes(size))
+    monkeypatch.setattr("os.urandom", lambda size: taken.append(size) or stream.bytes(size))
     noise = np.concatenate([fil.release() - fil.weights for _ in range(2000)])
     assert sum(taken) >= 7 * len(noise)
     assert stats.kstest(noise, "norm", args=(0, 5)).pvalue > 0.001
@@ -126,7 +127,9 @@ def test_irfil_evens_out_eta(model, epsilon, attribute):
     options = {"adv_epsilon": epsilon, "sigma": 2, "l2": 0.1}
     plain = fisher_information_loss(PEOPLE, LABELS[model], model, **options)
     fair = fisher_information_loss(PEOPLE, LABELS[model], model, irfil=10, irfil_attribute=attribute, **options)
-    before, after = (each.attribute_eta(attribute) if attribute else each.eta for each in (plain, fair))
+    by_paper = replace(fair, _irfil=None)  # the same fit, with its rows' weights taken as constants
+    np.testing.assert_array_equal(by_paper.eta, fair.paper_eta)
+    before, after = (each.attribute_eta(attribute) if attribute else each.eta for each in (plain, by_paper))
     expected = [[eta.mean(), eta.std(ddof=1), eta.max()] for eta in (before, after)]
     np.testing.assert_allclose(fair.irfil_history.loc[[0, 10]], expected, rtol=1e-5)
     assert after.std() / after.mean() < before.std() / before.mean() / 10

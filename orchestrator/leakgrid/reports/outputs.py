@@ -69,11 +69,11 @@ class Answered:
 
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
-    """Bring the sweep's own folder up to date, unless it is."""
+    """Bring the sweep's own folder up to date, unless it is. Figure files take seconds, and wait to be asked for."""
     texts = _summaries(answered := Answered.of(ledger, sweep_id))
-    is_whole = all((folder / name).exists() for name in ("figures", "report.html", *texts))
+    is_whole = all((folder / name).exists() for name in ("report.html", *texts))
     if not is_whole or any((folder / name).read_text("utf-8") != text for name, text in texts.items()):
-        write_report(ledger, answered, folder, is_own=True)
+        write_report(ledger, answered, folder, is_own=True, with_figures=False)
 
 
 def _summaries(answered: Answered) -> dict[str, str]:
@@ -93,7 +93,7 @@ def _versions(results: Results) -> dict[str, Any]:
     return {**results.sweep.versions, "trained_on": list(trained_on.values()), "data": data, "report": RECORD_VERSION}
 
 
-def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool) -> Path:
+def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool, with_figures: bool = True) -> Path:
     """`output` is a folder for all the files, or an HTML file for the report alone. `is_own` is the sweep's folder."""
     kind, heading = answered.findings.kind, _heading(ledger, answered)
     page, figures, tables = {"sweep": _of_sweep, "search": _of_search, "audit": _of_audit}[kind](
@@ -110,7 +110,8 @@ def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool)
         texts = {f"{name}.csv": csv_text(tables[name]) for name in kept}
         texts |= {} if kind == "audit" else {"spec.yaml": heading["spec"]}
         texts |= {"verdicts.md": markup.markdown(answered.verdicts)} if len(answered.verdicts) else {}
-        files |= export(figures) | {name: text.encode() for name, text in (texts | _summaries(answered)).items()}
+        files |= export(figures) if with_figures else {}
+        files |= {name: text.encode() for name, text in (texts | _summaries(answered)).items()}
     return write_report_files(output, files, is_own)
 
 

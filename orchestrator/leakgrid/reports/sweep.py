@@ -145,7 +145,7 @@ class Sweep:
 
     @property
     def folder(self) -> Path:
-        """Where the report, the tables, the resolved spec and the figures are written."""
+        """Where the report, the tables and the resolved spec are written. `report` adds the figures."""
         return self._home.sweep_folder(self.name, self.id)
 
     def _attempts(self) -> list[Attempted]:

@@ -17,8 +17,8 @@ from leakgrid_workers.settings.existing import GIVEN
 
 POOLED = f"(groups of under {SMALLEST_SHOWN}, pooled)"
 UNNAMED = f"(a group of under {SMALLEST_SHOWN})"
-_ROUND_EDGES_FROM = 3
-"""Earlier versions of the record name a band of numbers by its lowest and its highest value."""
+_SAFE_NAMES_FROM = 4
+"""Earlier versions of the record name a band by its lowest and its highest value, and don't count people."""
 _BAND = re.compile(r"-?[\d.]+(e[+-]\d+)?( to -?[\d.]+(e[+-]\d+)?)?")
 _COLUMNS = {
     **dict.fromkeys(["by", "group"], "string"),
@@ -40,7 +40,8 @@ def subgroups_of(cell: CellRecord) -> list[Subgroup]:
     for each in cell.audit.subgroups:
         by_column[each.by].append(each)
     for own in by_column.values():
-        own = own if cell.audit.version >= _ROUND_EDGES_FROM else _with_bands_numbered(own)
+        if cell.audit.version < _SAFE_NAMES_FROM:
+            own = _numbered(own, has_people="person_leakage_auc" in cell.audit.metrics)
         small = [each for each in own if (each.people or each.members) < SMALLEST_SHOWN]
         found += [each for each in own if each not in small]
         if len(small) > 1:
@@ -50,12 +51,12 @@ def subgroups_of(cell: CellRecord) -> list[Subgroup]:
     return found
 
 
-def _with_bands_numbered(subgroups: list[Subgroup]) -> list[Subgroup]:
+def _numbered(subgroups: list[Subgroup], has_people: bool) -> list[Subgroup]:
+    """Put numbers in place of those of an earlier record's names that could give someone away."""
     bands = [each for each in subgroups if _BAND.fullmatch(each.group)]
-    if not any(" to " in each.group for each in bands):
-        return subgroups
-    numbered = [replace(each, group=f"band {place} of {len(bands)}") for place, each in enumerate(bands, 1)]
-    return numbered + [each for each in subgroups if each not in bands]
+    hidden = subgroups if has_people else bands if any(" to " in each.group for each in bands) else []
+    numbered = [replace(each, group=f"(number {place} of {len(hidden)})") for place, each in enumerate(hidden, 1)]
+    return numbered + [each for each in subgroups if each not in hidden]
 
 
 def _pooled(small: list[Subgroup], of_one_model: bool) -> Subgroup:

@@ -29,5 +29,6 @@ def publish_missing(home: Home, name: str | None) -> Iterator[str]:
         return
     home.create()
     log = home.path / "logs" / "sync.log"
-    for notice in run_child("leakgrid.tracking.publisher:sync", log, FAIL_FAST, home=home, sweeps=sweeps, uri=uri):
+    target = "leakgrid.tracking.publisher:sync"
+    for notice in run_child(target, log, FAIL_FAST, home=home, sweeps=sweeps, uri=uri, are_named=bool(name)):
         yield notice.text

@@ -131,6 +131,6 @@ def _entry(name: str, content: bytes) -> str:
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

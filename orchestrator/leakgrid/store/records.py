@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.settings.existing import GIVEN
 
-RECORD_VERSION = 3
+RECORD_VERSION = 4
 """Raise this for a new attack, metric or flag. Keys stay, and a run audits its stored cells again."""
 
 SweepState = Literal["running", "finished", "failed", "interrupted"]

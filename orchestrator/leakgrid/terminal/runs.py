@@ -114,7 +114,6 @@ def conclude(runs: list[Finished], home: Home) -> int:
     print()
     for finished in runs:
         print(f"Report: {near(finished.sweep.folder / 'report.html')}")
-        print(f"Figures: {near(finished.sweep.folder / 'figures')}")
     if missing := [finished.unpublished for finished in runs if finished.unpublished]:
         print(missing[-1])
     else:

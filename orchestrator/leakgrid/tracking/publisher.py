@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Callable
 from dataclasses import astuple
 
+from mlflow.entities import Run, ViewType
+
 from leakgrid.engine.tally import Tally
 from leakgrid.processes.children import GRACE_SECONDS, Event, Link, Notice, Published
 from leakgrid.reports.outputs import write_outputs
@@ -14,8 +16,8 @@ from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import BusyError, holding
 from leakgrid.store.records import SweepRecord
-from leakgrid.tracking.runs import SweepRuns
-from leakgrid.tracking.store import PatientClient, describe_failure
+from leakgrid.tracking.runs import MAY_NAME_ROWS, SweepRuns
+from leakgrid.tracking.store import PatientClient, describe_failure, remove_files, runs_of
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
 _POLL_SECONDS = 0.3
@@ -84,7 +86,7 @@ def drain(link: Link, ledger: Ledger, runs: SweepRuns, sweep_id: str, tell: Call
         link.stopping.wait(0 if has_sent else _POLL_SECONDS)
 
 
-def sync(link: Link, home: Home, sweeps: list[SweepRecord], uri: str) -> None:
+def sync(link: Link, home: Home, sweeps: list[SweepRecord], uri: str, are_named: bool) -> None:
     incomplete = 0
     with open_ledger(home, create=True) as ledger:
         for sweep in sweeps:
@@ -92,7 +94,7 @@ def sync(link: Link, home: Home, sweeps: list[SweepRecord], uri: str) -> None:
                 return
             try:
                 with holding(home, sweep.id, "it is running, and publishes itself"):
-                    outcome, is_whole = _catch_up(link, home, ledger, sweep.id, uri)
+                    outcome, is_whole = _catch_up(link, home, ledger, sweep.id, uri, are_named)
                 incomplete += not is_whole
             except BusyError as error:
                 outcome = str(error)
@@ -101,7 +103,7 @@ def sync(link: Link, home: Home, sweeps: list[SweepRecord], uri: str) -> None:
         raise LeakgridError(f"Sweeps with files that MLflow has not taken: {incomplete:,}. Sync again once it will.")
 
 
-def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str) -> tuple[str, bool]:
+def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str, is_named: bool) -> tuple[str, bool]:
     """Return what to tell the user, and whether all of the sweep is in MLflow."""
     if ledger.sweep(sweep_id).state == "running":  # its runner died with no last word
         ledger.end_sweep(sweep_id, "interrupted")
@@ -112,7 +114,14 @@ def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str) -
         write_outputs(ledger, sweep_id, folder)
     tally = Tally(home, sweep_id, is_new_run=False)
     try:
-        runs = SweepRuns(PatientClient(uri, link.stopping), home, sweep, link.scratch)
+        client = PatientClient(uri, link.stopping)
+        earlier = runs_of(client, sweep_id, ViewType.ALL)
+        kept = _clear_deleted(client, earlier)
+        parents = {run.info.lifecycle_stage for run in earlier if run.data.tags.get("leakgrid.role") == "sweep"}
+        if parents == {"deleted"} and not is_named:
+            tally.note(Published(0, is_whole=True))
+            return f"it was deleted in MLflow, and stays so unless you sync it by name{kept}", True
+        runs = SweepRuns(client, home, sweep, link.scratch)
         before = len(runs.published)
         drain(link, ledger, runs, sweep_id, tally.note)
     except Exception as error:
@@ -120,4 +129,10 @@ def _catch_up(link: Link, home: Home, ledger: Ledger, sweep_id: str, uri: str) -
     finally:
         tally.write(now=True)
     done = f"{len(runs.published):,} cells in MLflow, {len(runs.published) - before:,} of them just published"
-    return runs.shortfall() or done, not runs.shortfall()
+    return runs.shortfall() or done + kept, not runs.shortfall()
+
+
+def _clear_deleted(client: PatientClient, runs: list[Run]) -> str:
+    """Deleted runs still open, so take any rows off them. Return a sentence to append, if that failed."""
+    causes = [remove_files(client, run.info, MAY_NAME_ROWS) for run in runs if run.info.lifecycle_stage != "active"]
+    return ". Its deleted runs have files that may name rows, until `mlflow gc` is run there" * any(causes)

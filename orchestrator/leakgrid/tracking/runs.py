@@ -29,8 +29,9 @@ _MOST_CELLS_CHARTED = 2000
 _PER_ATTEMPT = ("resources.gpus", "resources.workers", "resources.checkpoint_seconds", "resources.timeout")
 _LACKS, _EXAMPLES = "leakgrid.lacks", "per_example.csv"
 """A run has this tag until its files are on the server."""
-_NOT_ALWAYS_WRITTEN = ("most_exposed.csv", "subgroups.csv", "figures")
-"""An upload doesn't replace all of these, and those of an earlier revision may name rows."""
+MAY_NAME_ROWS = {_EXAMPLES, "figures", "most_exposed.csv", "subgroups.csv", "results.csv", "report.html"}
+MAY_NAME_ROWS |= {"notes.txt", "summary.md"}
+"""The files that did so in an earlier revision."""
 
 
 class SweepRuns:
@@ -65,7 +66,8 @@ class SweepRuns:
         """The cells whose file is still to be sent."""
         self._refused: dict[int | str, str] = {}
         """Why a file was not taken, by its cell's position, or for the parent run by its name."""
-        self._after_outage, self._had_files, self._not_removed = after_outage, bool(found), ""
+        self._after_outage, self._not_removed = after_outage, ""
+        self._had_files = bool(found)
         self._survey([run.info.run_id for run in found[1:]])
 
     def _survey(self, doubles: list[str]) -> None:
@@ -175,9 +177,12 @@ class SweepRuns:
         run_id, files = self._parent.run_id, sorted(folder.glob("*")) if state in _END_STATES else []
         if folder / "summary.md" in files:
             self._present(ledger)
+        elif self._had_files:
+            self._client.log_batch(run_id, tags=[RunTag("mlflow.note.content", "This sweep was stopped early.")])
         tags = [RunTag(_REVISION, revision(self._home)), RunTag(_LACKS, "the report and its files")]
         self._client.log_batch(run_id, tags=tags)
-        if self._had_files and (cause := remove_files(self._client, self._parent, _NOT_ALWAYS_WRITTEN)):
+        unreplaced = MAY_NAME_ROWS - {file.name for file in files if file.is_file()}
+        if self._had_files and (cause := remove_files(self._client, self._parent, unreplaced)):
             self._not_removed = f"MLflow still has earlier files, which may name rows. Remove them there. {cause}"
         sent = [self._upload(file.name, run_id, str(file)) for file in files]
         if all(sent) and not self._not_removed:

@@ -1,25 +1,31 @@
 """MLflow's store: opening it, finding a sweep's experiment in it, and serving its UI to its owner."""
 
+import gzip
 import itertools
 import os
 import re
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
+import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import mlflow
+import platformdirs
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import RunInfo
+from mlflow.entities import Run, RunInfo, ViewType
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy import Engine, event
 
 from leakgrid.processes.children import Link, Notice
 from leakgrid.processes.programs import answers
+from leakgrid.store.files import write_whole
 from leakgrid.store.home import Home
 from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FIRST_PAGE, FOLDER_VARIABLE, RunPages
@@ -27,6 +33,8 @@ from leakgrid_workers.base.errors import InputError, LeakgridError
 
 # Without this, the UI opens an experiment on its pages for language-model traces.
 _TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+OURS = "leakgrid.created"
+"""The tag of an experiment that leakgrid made, and so may delete."""
 _BUSY = re.compile(r"(too many|error code|status code|<) (429|503)\b|REQUEST_LIMIT_EXCEEDED|TEMPORARILY_UNAVAILABLE")
 _PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)
 
@@ -75,6 +83,12 @@ def every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
             return
 
 
+def runs_of(client: PatientClient, sweep_id: str, view: int) -> list[Run]:
+    """Return a sweep's runs in every experiment, deleted ones included. `view` is a `ViewType`."""
+    experiments = [each.experiment_id for each in every(client.search_experiments, ViewType.ALL)]
+    return list(every(client.search_runs, experiments, f"tags.`leakgrid.sweep_id` = '{sweep_id}'", view))
+
+
 def remove_files(client: PatientClient, run: RunInfo, names: Collection[str] | None = None) -> str:
     """Remove those of a run's files and folders that have these names, or all. Return why not, if that failed."""
     try:
@@ -97,7 +111,7 @@ def describe_failure(error: Exception) -> str:
 
 
 def _create_database(path: Path) -> None:
-    """Built aside and under a lock: MLflow can't resume a schema that was half made, or made twice at once."""
+    """Made aside and under a lock: MLflow can't resume a schema that was half made, or made twice at once."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,12 +121,30 @@ def _create_database(path: Path) -> None:
         partial = path.with_name(f"{path.name}.partial")
         for leftover in path.parent.glob(f"{partial.name}*"):
             leftover.unlink()
-        MlflowClient(tracking_uri=f"sqlite:///{partial}").search_experiments(max_results=1)
+        partial.write_bytes(_empty_database())
         if path.with_name("ledger.db").exists():  # it is in a home
             partial.chmod(0o600)
+        with closing(sqlite3.connect(partial)) as db:
+            default = str(path.parent / "mlflow-artifacts" / "0")  # the copy has the folder where it was first made
+            with db:
+                db.execute("UPDATE experiments SET artifact_location = ?", [default])
+            db.execute("PRAGMA journal_mode = WAL")  # faster, and the UI can read during a write
         partial.replace(path)
-        with closing(sqlite3.connect(path)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")  # faster, and the UI can read during a write
+
+
+def _empty_database() -> bytes:
+    """MLflow takes seconds to make its schema, so a copy is kept, under gzip's checksum."""
+    copy = platformdirs.user_cache_path("leakgrid") / f"mlflow-{mlflow.__version__}.db.gz"
+    with suppress(OSError, EOFError, zlib.error):
+        if content := gzip.decompress(copy.read_bytes()):
+            return content
+    with tempfile.TemporaryDirectory(prefix="leakgrid-") as scratch:
+        MlflowClient(tracking_uri=f"sqlite:///{scratch}/empty.db").search_experiments(max_results=1)
+        content = Path(scratch, "empty.db").read_bytes()
+    with suppress(OSError):
+        copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(copy, gzip.compress(content), durable=False)
+    return content
 
 
 def experiment_id(client: PatientClient, name: str, home: Home) -> str:
@@ -133,7 +165,7 @@ def experiment_id(client: PatientClient, name: str, home: Home) -> str:
             return experiment.experiment_id
     # A server decides where artifacts go. Without one, MLflow would use the working directory.
     location = None if is_served(client.tracking_uri) else home.artifacts.as_uri()
-    return client.create_experiment(candidate, artifact_location=location, tags=_TRAINING_VIEW)
+    return client.create_experiment(candidate, artifact_location=location, tags=_TRAINING_VIEW | {OURS: "true"})
 
 
 def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord | None = None) -> None:

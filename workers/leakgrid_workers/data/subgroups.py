@@ -58,7 +58,7 @@ class Subgroups:
 
 def _quarters(numbers: Array) -> tuple[list[str], Array]:
     """Cut near the quartiles, at round numbers that no row has. Equal values share a band, so there may be under 4."""
-    known = np.sort(numbers[~np.isnan(numbers)])
+    known = np.sort(numbers[np.isfinite(numbers)])
     distinct = np.unique(known)
     spread = np.ptp(np.quantile(known, [0.25, 0.75])) or np.ptp(np.quantile(distinct, [0.25, 0.75]))
     digits = 1 - math.floor(math.log10(spread))
@@ -75,6 +75,7 @@ def _edge(value: float, digits: int, taken: Array) -> float:
     """Cut the value short at so many decimals, and append as many fives as it takes to be none of those taken."""
     edge = math.floor(value * 10.0**digits) / 10.0**digits
     for place in range(digits + 1, digits + 10):
-        if (edge := round(edge + 5 / 10.0**place, place)) not in taken:
+        edge = round(edge + 5 / 10.0**place, place)
+        if np.abs(taken - edge).min() > 10.0**-place / 1000:  # which a value in single precision is not
             break
     return edge

@@ -17,12 +17,13 @@ from leakgrid_workers.data.own.arrays import as_column
 from leakgrid_workers.data.own.config import FileData, OwnData, find_name
 from leakgrid_workers.data.own.values import Column, with_gaps
 from leakgrid_workers.data.rows import Pool, Rows, Source
-from leakgrid_workers.data.subgroups import SMALLEST_SHOWN
 from leakgrid_workers.data.tables import Table
 from leakgrid_workers.data.transforms import Transform, fitted_transform
 from leakgrid_workers.families.family import Trained
 from leakgrid_workers.jobs.job import Job, cuda_problem, work_of
 from leakgrid_workers.outputs import as_numpy, in_full_precision
+
+_FEWEST_OTHERS, _MOST_UNNAMED = 3, 0.03
 
 
 def has_noise(job: Job) -> bool:
@@ -74,14 +75,23 @@ def rebuilt(
 
 
 def _common_levels(data: OwnData, levels: dict[str, list[str]], pool: Pool, rows: Rows) -> dict[str, list[str]]:
-    """Blank the name of each category that few rows have beside the members, since no noise covers a name."""
-    others, common = pool.stored[~np.isin(pool.ids, rows.ids[: rows.n])], {}
-    others = others if pool.reserved is None else np.vstack([others, pool.reserved])
+    """Blank the name of each category that few people have beside the members, since no noise covers a name."""
+    is_other, common = ~np.isin(pool.ids, rows.ids[: rows.n]), {}
+    reserved = pool.stored[:0] if pool.reserved is None else pool.reserved
+    table, is_other = np.vstack([pool.stored, reserved]), np.r_[is_other, np.ones(len(reserved), bool)]
+    # Whose the reserved rows are is not kept, so they may all be one person's.
+    whose = np.arange(len(table)) if pool.people is None else np.r_[pool.people, np.full(len(reserved), -1)]
     for name, own in levels.items():
-        block = others[:, data.attributes[name].columns]
-        codes = block[:, 0] if name in data.codes else block @ np.arange(1, len(own))
-        counts = np.bincount(codes.astype(int), minlength=len(own))
-        common[name] = [level if count >= SMALLEST_SHOWN else "" for level, count in zip(own, counts, strict=True)]
+        block = table[:, data.attributes[name].columns]
+        codes = (block[:, 0] if name in data.codes else block @ np.arange(1, len(own))).astype(int)
+        counts = np.bincount(np.unique([codes[is_other], whose[is_other]], axis=1)[0], minlength=len(own))
+        if (share := (counts < _FEWEST_OTHERS)[codes].mean()) > _MOST_UNNAMED:
+            raise InputError(
+                f"In {name!r}, {share:.0%} of the rows have a category that under {_FEWEST_OTHERS} people outside the "
+                "training rows have. A private model can't name those, and without them it would be worse than the one "
+                "that was measured. Merge the rare categories, drop the column, or train on fewer of the rows."
+            )
+        common[name] = [level if count >= _FEWEST_OTHERS else "" for level, count in zip(own, counts, strict=True)]
     return common
 
 

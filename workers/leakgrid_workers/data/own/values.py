@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.data.own.config import MAX_LEVELS, FileData, fold, markers_of
 from leakgrid_workers.data.own.faults import DataError, refusal
-from leakgrid_workers.data.subgroups import SMALLEST_SHOWN
 
 MISSING = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>")
 _SPREADSHEET_ERROR = r"^(?:#(?:[\p{Lu}¡¿][\p{Lu}/0_]+[!?]|NV|N/[BD]|#+)|Err:5\d\d)$"
@@ -192,10 +191,10 @@ class Column:
         texts = words[:6].to_pylist()
         are_strays = len(distinct) > len(words) + _FEW_LEVELS or all(map(PLACEHOLDER.fullmatch, texts))
         if len(texts) <= 5 and len(distinct) > len(words) and are_strays:
-            as_typed = Counter(self.cells.filter(pc.is_in(self._plain, words)).to_pylist())
-            # A remedy ends up in the spec, and so in the report. A rare word may be about one person.
-            are_common = all(count >= SMALLEST_SHOWN or PLACEHOLDER.fullmatch(each) for each, count in as_typed.items())
-            return {"missing_values": {self.name: list(as_typed) if are_common else [ANY_WORD]}}
+            as_typed = pc.unique(self.cells.filter(pc.is_in(self._plain, words))).to_pylist()
+            # A remedy ends up in the spec, and so in the report. Any other word may be about one person.
+            are_usual = all(map(PLACEHOLDER.fullmatch, as_typed))
+            return {"missing_values": {self.name: as_typed if are_usual else [ANY_WORD]}}
         return self.as_categories_if_at_most(_MANY_LEVELS)
 
     def _refuse_if_partly_numbers(self, mark: str | None, is_declared: bool) -> None:

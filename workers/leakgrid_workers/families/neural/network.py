@@ -3,10 +3,12 @@
 from collections.abc import Generator
 from contextlib import AbstractContextManager, nullcontext
 
+import numpy as np
 import torch
 from torch import nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.base.updates import Update
 from leakgrid_workers.descent.loop import fit
@@ -66,7 +68,15 @@ def rebuild(work: Work, weights: Arrays) -> nn.Module:
 
 def noisy(work: Work, weights: Arrays) -> Arrays:
     with _imported(work), in_full_precision():
-        _load_with_noise(model := initial_model(work), work, split_off_account(weights)[0])
+        fresh = stored_state(model := initial_model(work), {})
+        _load_with_noise(model, work, split_off_account(weights)[0])
+    buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)} & weights.keys()
+    has_fitted_buffers = any(not np.array_equal(weights[name].ravel(), fresh[name].ravel()) for name in buffers)
+    if not work.recipe.privacy and (has_fitted_buffers or (work.recipe.descent and not work.recipe.data.labels)):
+        raise InputError(
+            "This network keeps statistics of its training rows that get no noise, such as BatchNorm's or a numeric "
+            "target's mean, so it is not safe to release. Use the method dp_sgd, or a linear model."
+        )
     state = {name: each.detach().cpu().numpy() for name, each in model.named_parameters(remove_duplicate=False)}
     return weights | {name: state[name] for name in state.keys() & weights.keys()}
 
