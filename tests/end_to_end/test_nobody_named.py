@@ -12,7 +12,7 @@ from helpers import Project
 from planted import MARK, marked_files, marked_in, planted_table
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nobody")]
-DATA = {"path": "rows.csv", "label": "y", "id": "key", "group": "patient"}
+DATA = {"kind": "file", "path": "rows.csv", "label": "y", "id": "key", "group": "patient"}
 SWEEP = {"name": "swept", "data": DATA, "model": "logistic", "grid": {"n": 120}, "repeats": 4}
 SWEEP["audit"] = {"references": 2, "by": ["site", "age", "patient"]}
 FAILS = f"""
@@ -63,7 +63,7 @@ def test_no_mark_reaches_a_reports_folder_or_the_server_and_delete_says_what_is_
 
     project.call(*AUDIT, **there)
     project.write(SWEEP).call("run", "spec.yaml", ray=False, **there)
-    failing = SWEEP | {"name": "failing", "model": {"kind": "sklearn", "fit": "fails.py:fit"}, "grid": {"n": [60, 160]}}
+    failing = SWEEP | {"name": "failing", "model": {"kind": "python", "fit": "fails.py:fit"}, "grid": {"n": [60, 160]}}
     said = project.write(failing).call("run", "spec.yaml", status=1, ray=False, **there)
     assert MARK in said.stdout + said.stderr
     search = {"name": "found", "grid": {"n": 60, "model.l2": [0.01, 1]}, "search": {"min_test_accuracy": 0.3}}

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier
 
 from helpers import answer_of, run_in_process, settle_in_process, visits
@@ -21,6 +22,8 @@ from leakgrid.results.subgroups import POOLED, subgroups_of
 from leakgrid.spec.draft import draft
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
+from leakgrid_workers.audit.over_rows import Sides
+from leakgrid_workers.audit.subgroups import OverRows
 from leakgrid_workers.data.subgroups import Subgroups
 from made_up import made_up_cell, made_up_results, made_up_subgroup, store
 from planted import MARK, marked_files, marked_in, planted_table
@@ -85,6 +88,19 @@ def test_small_groups_have_no_name_and_count_both_alone_and_pooled(tmp_path, sma
     assert checks["passed"].tolist() == [True, False]
     assert f"site = {said}" in checks["why"][1]
     assert f"site = {said}" in " ".join(answer_of(sweep).brief.answer)
+
+
+@pytest.mark.parametrize("shift", [0, 1.5])
+def test_the_pools_interval_covers_the_true_auc_however_much_the_groups_differ(shift):
+    rng, covered, codes = np.random.default_rng(0), [], np.arange(96) % 12
+    for _ in range(200):
+        member = rng.random(96) < 0.5
+        scores = {"malt_median": rng.normal(size=96) + 3 * codes + shift * member}
+        found = OverRows(scores, Sides(member), "malt_median").subgroups({"site": (list("abcdefghijkl"), codes[None])})
+        cell = own_cell(list(found))
+        pool = subgroups_of(replace(cell, axes=cell.axes | {"method": "given"}))[0].metrics
+        covered.append(pool["leakage_auc_low"] <= stats.norm.cdf(shift / 2**0.5) <= pool["leakage_auc_high"])
+    assert np.mean(covered) >= 0.93
 
 
 def test_many_rows_of_few_people_are_a_small_group_and_old_bands_lose_their_ends():

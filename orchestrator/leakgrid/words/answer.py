@@ -34,7 +34,7 @@ _STEPS = {
     Step.SETTLE: "To settle what is inconclusive, {more} and run the spec again.",
     Step.OWN_DATA: "These rows are generated, so nobody is at risk. To study your own, start with `leakgrid init`.",
     Step.RELEASE_WITH_NOISE: "Release weights only with noise, since without it nothing is promised. Choose the most "
-    "noise whose cost you can bear. `Sweep.model` hands out that cell's model with secret noise.",
+    "noise whose cost you can bear. For a cell with that `release`, `Sweep.model` adds it afresh, in secret.",
     Step.RELEASE_NOTHING: "Release none of these models, and rely on no promise, until you have found why it broke.",
     Step.TAKE_GUARANTEE: "Only `dp_sgd` comes with a guarantee. If you need one, take the lowest DP ε whose accuracy "
     "you can accept. `Sweep.model` hands out that cell's model, trained with secret noise.",
