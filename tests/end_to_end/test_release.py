@@ -22,7 +22,7 @@ def test_irfils_updates_and_the_deciles_are_step_metrics(project):
     assert (mean[0], largest[0]) == pytest.approx(
         (before["fil_attribute_mean"] / 100, before["fil_attribute_max"] / 100)
     )
-    assert largest[-1] == pytest.approx(after["fil_attribute_max"] / 100)
+    assert largest[-1] < after["irfil_true_eta_max"] == pytest.approx(after["fil_attribute_max"] / 100)
     deciles = steps(runs["0"], "decile_attribute_white_box_accuracy")
     assert sum(deciles) / 10 == pytest.approx(before["attribute_white_box_accuracy"])
     assert "noisy weights" in runs["0"].data.tags["mlflow.note.content"]

@@ -1,5 +1,6 @@
 """The `Runner` that uses Ray Core tasks: it packs small jobs, bounds what is in flight, and retries lost workers."""
 
+import gc
 import math
 import threading
 import time
@@ -246,6 +247,7 @@ def run_pack(
     The first that it yields is None, which says that it has started.
     """
     loopback.restore_home()
+    gc.set_threshold(20_000)  # Python's own setting adds a second to the import of torch
     yield None
     if version == source_digest():
         for report in run_jobs(jobs, lambda key: ray.get(cargo[key]), device):

@@ -6,6 +6,7 @@ own values. Reverse mode goes back through the updates, with one pass for each o
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.solvers.convex import Problem, Selection
 
 _CHUNK_ENTRIES = 2_000_000
+_CACHED_ENTRIES = 200_000
+"""Up to this many derivatives, all the passes are quicker as one batch."""
 
 
 def whole_jacobians(fits: Sequence[tuple[Problem, Array]], chosen: Selection) -> Array:
@@ -26,19 +29,19 @@ def whole_jacobians(fits: Sequence[tuple[Problem, Array]], chosen: Selection) ->
     """
     problem, w = fits[-1]
     total = torch.zeros(w.size, len(problem.x), problem.x.shape[1] + 1, dtype=torch.float64)
-    pulls = torch.eye(w.size, dtype=torch.float64)
+    pulls, is_small = torch.eye(w.size, dtype=torch.float64), total.numel() <= _CACHED_ENTRIES
     # Forward mode warns of torch's own use of torch.jit.
     with torch.enable_grad(), warnings.catch_warnings(action="ignore", category=FutureWarning):
         for step, fit in enumerate(_Fit(*each) for each in reversed(fits)):
             if not fit.active.any():
                 break
-            output = fit.next_omega(chosen) if step else fit.all_weights()
-            earlier = []
-            for pull, row in zip(pulls, total, strict=True):
-                of_values, of_omega = torch.autograd.grad(output, (fit.values, fit.omega), pull, retain_graph=True)
-                row += of_values
+            output, earlier = fit.next_omega(chosen) if step else fit.all_weights(), []
+            back = partial(torch.autograd.grad, output, (fit.values, fit.omega), retain_graph=True)
+            for pull, rows in [(pulls, total)] if is_small else zip(pulls, total, strict=True):
+                of_values, of_omega = back(pull, is_grads_batched=is_small)
+                rows += of_values
                 earlier.append(of_omega)
-            pulls = torch.stack(earlier)
+            pulls = torch.vstack(earlier)
     return total.numpy().transpose(1, 0, 2)
 
 
