@@ -167,8 +167,8 @@ def test_reading_reporting_and_checking_unpickle_nothing(
 def test_earlier_reports_and_runs_lose_their_rows_at_the_next_sync_even_if_stopped_or_deleted(project):
     home = Home(project.folder / ".leakgrid")
     spec = TREES | {"data": {"table": planted_table(), "label": "y", "id": "key", "drop": "patient"}, "repeats": 1}
-    for name in ("done", "stopped", "hidden"):
-        settle_in_process(make_plan(spec | {"name": name, "grid": {"n": 40}}, home), home)
+    for n, name in enumerate(("done", "stopped", "hidden"), 40):
+        settle_in_process(make_plan(spec | {"name": name, "grid": {"n": n}}, home), home)
     project.call("sync", forked=True, LEAKGRID_MLFLOW_ROWS="true")
     assert len(marked_files(home.artifacts)) == 3
     client = project.mlflow()
@@ -179,7 +179,9 @@ def test_earlier_reports_and_runs_lose_their_rows_at_the_next_sync_even_if_stopp
         client.log_artifacts(parent.info.run_id, folder)
     client.delete_experiment(parent.info.experiment_id)
     with open_ledger(home) as ledger:
-        ledger.end_sweep(find_sweep("stopped", home).id, "interrupted")
+        stopped = find_sweep("stopped", home).id
+        ledger.end_sweep(stopped, "interrupted")
+        ledger.drop_audits(cell.key for cell in ledger.cells(stopped))  # as a run does that is to audit them again
 
     assert "it was deleted in MLflow, and stays so" in project.call("sync").stdout
     assert marked_files(home.artifacts, home.path / "sweeps") == {}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Param, Run, RunInfo, RunTag
 
 from leakgrid.engine.tally import revision
 from leakgrid.reports.outputs import Answered
@@ -59,6 +59,8 @@ class SweepRuns:
         self._audits: dict[int, str] = {}
         self._logged: dict[str, set[str]] = {}
         """For each finished run that is out of date, the metrics that it has."""
+        self._outdated: dict[int, RunInfo] = {}
+        """Those runs by their cells' positions, until they get a new file."""
         self._had_failed: set[str] = set()
         self._open: set[str] = set()
         self.published: set[int] = set()
@@ -86,7 +88,7 @@ class SweepRuns:
                 self.published.add(position)
                 self._lacking |= {position} if _LACKS in run.data.tags and position not in self._refused else set()
             elif run.info.status == "FINISHED":
-                self._logged[run_id] = set(run.data.metrics)
+                self._logged[run_id], self._outdated[position] = set(run.data.metrics), run.info
             elif run.info.status == "RUNNING":
                 self._open.add(run_id)
         # A request that timed out may yet have made its run, after the next try had looked.
@@ -130,6 +132,8 @@ class SweepRuns:
         self._client.set_terminated(run_id, "FINISHED" if cell.audit else "FAILED")
         self._open.discard(run_id)
         self.published.add(cell.position)
+        if cell.audit:
+            self._outdated.pop(cell.position, None)
         self._lacking |= {cell.position} if file_waits else set()
 
     def send_a_file(self, ledger: Ledger) -> bool:
@@ -182,7 +186,8 @@ class SweepRuns:
         tags = [RunTag(_REVISION, revision(self._home)), RunTag(_LACKS, "the report and its files")]
         self._client.log_batch(run_id, tags=tags)
         unreplaced = MAY_NAME_ROWS - {file.name for file in files if file.is_file()}
-        if self._had_files and (cause := remove_files(self._client, self._parent, unreplaced)):
+        earlier = [self._parent] * self._had_files + list(self._outdated.values())
+        if cause := next(filter(None, [remove_files(self._client, run, unreplaced) for run in earlier]), ""):
             self._not_removed = f"MLflow still has earlier files, which may name rows. Remove them there. {cause}"
         sent = [self._upload(file.name, run_id, str(file)) for file in files]
         if all(sent) and not self._not_removed:
