@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 import forks
 from helpers import Project, settle_in_process, write_mnist
 from leakgrid.processes import loopback
-from leakgrid.runs import audits
+from leakgrid.runs import audits, reuse
 from leakgrid.spec import inputs
 from leakgrid_workers.data.images import MNIST_CHECKSUMS
 
@@ -68,6 +68,7 @@ def project(tmp_path):
 def default_audit(monkeypatch, tmp_path):
     """`leakgrid.audit`, with its references trained in this process."""
     monkeypatch.setattr(audits, "run_plan", settle_in_process)
+    monkeypatch.setattr(reuse, "run_child", forks.train_again)
     return functools.partial(audits.audit, home=tmp_path / "home", progress=False)
 
 

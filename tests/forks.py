@@ -10,7 +10,9 @@ import shutil
 import sys
 import tempfile
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -18,7 +20,7 @@ from leakgrid import LeakgridError
 from leakgrid.engine.looks import settle_sweep
 from leakgrid.engine.runner import LocalRunner
 from leakgrid.processes import children
-from leakgrid.runs import coordinator
+from leakgrid.runs import coordinator, reuse
 from leakgrid.spec import inputs
 from leakgrid.store.database import open_ledger
 
@@ -81,6 +83,20 @@ def trial_batch(request, context=_SERVER):
 
     log = request.with_name("log")
     return Forked(main, [request], request.parent, {**os.environ}, log, log, context).join().returncode, log.read_text()
+
+
+def train_again(target, log, settings, **arguments):
+    """Stands in for the child that `leakgrid.runs.reuse` starts."""
+    with ProcessPoolExecutor(1, _SERVER) as pool:
+        return pool.submit(_train_again, Path.cwd(), {**os.environ}, arguments).result()
+
+
+def _train_again(folder, environment, arguments):
+    os.chdir(folder)
+    os.environ.update(environment)
+    sent = []
+    reuse.train_again(SimpleNamespace(send=sent.append), **arguments)
+    return sent
 
 
 def command(words, uses_ray):
