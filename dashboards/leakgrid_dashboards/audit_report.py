@@ -33,6 +33,9 @@ class AuditContents(Heading):
     roc: pd.DataFrame
     threats: list[dict[str, str]]
     threats_in_short: str
+    is_of_texts: bool
+    secrets: list[dict[str, str]]
+    secrets_in_short: str
     record: dict[str, str]
     """What was audited and when, each by its heading."""
 
@@ -92,6 +95,7 @@ def render_audit(contents: AuditContents, figures: Specs) -> str:
         contents=contents,
         figures=figures,
         attacks=Table(attacks if result["status"] == "finished" else [], len(attacks), "results.csv"),
+        secrets=Table(contents.secrets, len(contents.secrets), "results.csv"),
         subgroups=subgroup_rows(contents.subgroups, []),
         exposed={"": exposed_rows(contents, contents.exposed, result)} if len(contents.exposed) else {},
         lead=next(iter(figures), None),

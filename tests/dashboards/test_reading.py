@@ -17,6 +17,7 @@ from leakgrid.runs import audits
 from leakgrid.store.home import Home
 from leakgrid.words.terms import terms_for
 from leakgrid_dashboards.contents import matching
+from leakgrid_workers.audit.attacks import ForSweeps
 from pages import faults_in_print, faults_of, visit
 
 ODD = ["<script>document.title='ran'</script>", "=1+1", "a'b"]
@@ -106,7 +107,9 @@ def test_no_text_is_too_small_cut_short_or_off_the_page(browser, made, kind):
     for section in page.locator("section:not(#reproduce)").all():
         explained += [text.rstrip(":") for text in section.locator("dt").all_inner_texts()]
         assert [
-            term.name for term in terms_for([]) if term.is_in(section.inner_text()) and term.name not in explained
+            term.name
+            for term in terms_for([], ForSweeps())
+            if term.is_in(section.inner_text()) and term.name not in explained
         ] == []
     assert not re.search(r"\bnan\b|<NA>|None", page.inner_text("body"))
     assert faults_in_print(page) == []

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,6 +42,10 @@ def _of_the_file(text: str) -> Any:
     return typer.Option(help=f"{text} Only needed if it isn't found.", rich_help_panel="How the file is written")
 
 
+def _of_texts(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="For a language model")
+
+
 def _split(options: list[str] | None) -> list[str]:
     return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
 
@@ -48,7 +53,7 @@ def _split(options: list[str] | None) -> list[str]:
 TableArgument = Annotated[
     Path, typer.Argument(help="A CSV, Parquet, xlsx or npz file, or a folder of Spark's, with a row for each example.")
 ]
-MemberOption = Annotated[str, _column("Whether the row was trained on: true or false, 1 or 0, train or test.")]
+_MEMBER = "Whether the row was trained on: true or false, 1 or 0, train or test."
 GroupOption = Annotated[str | None, _column("Whose the row is, if a person can have several.")]
 IdOption = Annotated[str | None, typer.Option("--id", metavar="COL", help="What the row is called.")]
 DelimiterOption = Annotated[str | None, _of_the_file("What separates the columns.")]
@@ -73,8 +78,14 @@ def _file(table: Path, known_column: str, **written: Any) -> "FileData":
 
 @app.command()
 def audit(
-    table: TableArgument,
-    member: MemberOption,
+    source: Annotated[
+        Path,
+        typer.Argument(
+            help="A table of saved predictions: a CSV, Parquet, xlsx or npz file, or a folder of Spark's. With --train "
+            "and --test, it is a language model's folder or name."
+        ),
+    ],
+    member: Annotated[str | None, _column(_MEMBER)] = None,
     label: Annotated[str | None, _columns("The row's true class, or its number. A row may have several.")] = None,
     probabilities: Annotated[
         list[str] | None, _columns("Each class's probability, or a vector of them. A lone one is the second of two.")
@@ -98,6 +109,19 @@ def audit(
         float | None, typer.Option(help="Your limit on the leakage AUC, for the report. `leakgrid check` is the gate.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to store the audit as. Default: the file's name.")] = None,
+    train: Annotated[
+        Path | None, _of_texts("FILE", "The texts that it was tuned on: JSON Lines, CSV or Parquet.")
+    ] = None,
+    test: Annotated[Path | None, _of_texts("FILE", "Texts from the same source that it never saw.")] = None,
+    base: Annotated[
+        str | None,
+        _of_texts("MODEL", "The folder or name of the model that tuning started from. An adapter needs none."),
+    ] = None,
+    text: Annotated[
+        list[str] | None,
+        _of_texts("COL[,COL]", "The column with the texts, or those with the prompts and the answers."),
+    ] = None,
+    secrets: Annotated[Path | None, _of_texts("FILE", "Strings that it should not have learnt, one a line.")] = None,
     delimiter: DelimiterOption = None,
     decimal: Annotated[str | None, _of_the_file("The decimal mark: point or comma.")] = None,
     encoding: EncodingOption = None,
@@ -106,44 +130,71 @@ def audit(
     sheet: SheetOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Audit a model from its saved predictions, whichever language or machine made them."""
+    """Audit a model from its saved predictions, whichever language made them, or a fine-tuned language model."""
     from leakgrid.plans.existing import References
     from leakgrid.reports.checks import checked_limit
-    from leakgrid.runs.audits import checked_name, default_name, run_audit, with_limit
+    from leakgrid.runs.audits import audit_texts, checked_name, default_name, run_audit, with_limit
     from leakgrid.runs.progress import Display
     from leakgrid.store.attempts import Attempt
     from leakgrid.terminal.audits import print_audit
+    from leakgrid_workers.existing.language.files import language_in_files
+    from leakgrid_workers.existing.language.request import describe_language_model
     from leakgrid_workers.existing.saved import read_saved
     from leakgrid_workers.existing.saved_columns import Layout
 
-    stem = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", table.name)).stem
+    is_language = any([train, test, base, text, secrets]) or any(source.glob("*config.json"))
+    what = describe_language_model(source) if is_language else f"predictions in {source.name}"
+    stem = source.resolve().name if is_language else Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", source.name)).stem
     name, place = checked_name(name) if name else default_name(stem), Home.locate(home)
-    with Attempt(place, name, f"predictions in {table.name}") as attempt:
-        given: dict[Any, list[str]] = {
-            "probabilities": _split(probabilities),
-            "logits": _split(logits),
-            "values": _split(predictions),
-            "losses": [loss] if loss else [],
-        }
-        if len(kinds := [kind for kind in given if given[kind]]) != 1:
-            raise InputError(
-                "Name the model's outputs with exactly one of --probabilities, --logits, --predictions and --loss."
-            )
-        if not (label or loss):
-            raise InputError("--label is missing. Name the column with each row's true class, or its number.")
-        written = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "header": header, "sheet": sheet}
-        settings = _file(table, label if label and "," not in label else member, footer=footer, **written)
-        layout = Layout(member, label, kinds[0], given[kinds[0]], _split(classes), _split(by), group, id_column)
+    outputs = {"probabilities": probabilities, "logits": logits, "predictions": predictions, "loss": loss}
+    written = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "header": header, "sheet": sheet}
+    with Attempt(place, name, what) as attempt:
         limit = None if max_leakage is None else checked_limit("--max-leakage", max_leakage)
-        scored, signals, notes = read_saved(settings, layout, references or ())
-        sweep = run_audit(attempt, with_limit(scored, limit), References.of_the_users(signals), Display(), notes)
+        if is_language:
+            of_tables = {
+                "member": member,
+                "label": label,
+                "references": references,
+                "classes": classes,
+                "footer": footer,
+            }
+            if idle := [option for option, value in (of_tables | outputs | written).items() if value]:
+                raise InputError(f"--{idle[0]} is for saved predictions, and doesn't apply to a language model.")
+            language = language_in_files(source, base, train, test, secrets, _split(text))
+            language = replace(language, by=_split(by), group=group, id_column=id_column)
+            sweep = audit_texts(attempt, language, limit, Display())
+        else:
+            if not member:
+                raise InputError("--member is missing. Name the column that says whether each row was trained on.")
+            kind, columns = _outputs(outputs, label)
+            settings = _file(source, label if label and "," not in label else member, footer=footer, **written)
+            layout = Layout(member, label, kind, columns, _split(classes), _split(by), group, id_column)
+            scored, signals, notes = read_saved(settings, layout, references or ())
+            sweep = run_audit(attempt, with_limit(scored, limit), References.of_the_users(signals), Display(), notes)
     print_audit(sweep, place)
+
+
+def _outputs(options: dict[str, Any], label: str | None) -> tuple[Any, list[str]]:
+    """Return what kind of outputs were saved, and their columns."""
+    given = {
+        "probabilities": _split(options["probabilities"]),
+        "logits": _split(options["logits"]),
+        "values": _split(options["predictions"]),
+        "losses": [options["loss"]] if options["loss"] else [],
+    }
+    if len(kinds := [kind for kind in given if given[kind]]) != 1:
+        raise InputError(
+            "Name the model's outputs with exactly one of --probabilities, --logits, --predictions and --loss."
+        )
+    if not (label or options["loss"]):
+        raise InputError("--label is missing. Name the column with each row's true class, or its number.")
+    return kinds[0], given[kinds[0]]
 
 
 @app.command()
 def splits(
     table: TableArgument,
-    member: MemberOption,
+    member: Annotated[str, _column(_MEMBER)],
     references: Annotated[int, typer.Option(min=2, max=1024, help="How many reference models you will train.")] = 16,
     group: GroupOption = None,
     id_column: IdOption = None,

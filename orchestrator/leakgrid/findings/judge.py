@@ -25,7 +25,7 @@ from leakgrid.spec.model import Search
 from leakgrid.store.records import CellRecord
 from leakgrid_dashboards.labels import IDLE
 from leakgrid_workers.audit.attacks import strong_attacks_in
-from leakgrid_workers.audit.flags import UNTRIED, Effect
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect
 from leakgrid_workers.audit.verdicts import INCONCLUSIVE
 
 
@@ -102,7 +102,7 @@ def _distinct(cells: list[CellRecord]) -> list[tuple[Row, CellRecord]]:
 def _doubts(cells: list[tuple[Row, CellRecord]]) -> list[Doubt]:
     counts = Counter(flag for row, _ in cells for flag in doubts_on(row))
     particulars = {flag: text for _, cell in cells if cell.audit for flag, text in cell.audit.particulars.items()}
-    ordered = sorted(counts, key=lambda flag: (flag != "unfinished", flag == UNTRIED))
+    ordered = sorted(counts, key=lambda flag: (flag != "unfinished", not FLAGS[flag].mimics_a_leak, flag == UNTRIED))
     return [Doubt(flag, counts[flag], particulars.get(flag, "")) for flag in ordered]
 
 
@@ -127,9 +127,11 @@ def _steps(found: Findings, meets_own_limit: bool) -> list[Step]:
         Leak.POSSIBLE: Step.MORE_ROWS if is_audit else Step.MORE_REPEATS,
         Leak.REVERSED: Step.CHECK_SOURCE,
     }
+    remedies = [Step.TUNE_LESS] if found.is_of_texts else [Step.IMPROVE, Step.FORECAST]
     return [
+        *[Step.CHECK_SOURCE] * found.may_be_mimicked,
         by_leak.get(found.leak, Step.RETRAIN if is_audit else Step.REDUCE),
-        *[Step.IMPROVE, Step.FORECAST] * (is_audit and found.leak not in by_leak),
+        *remedies * (is_audit and found.leak not in by_leak),
         *[Step.HOLD] * (is_audit and not understating(found.judged[0])),
     ]
 

@@ -51,6 +51,8 @@ def _of_one(row: Row, count: int) -> Leak:
 
     if any(end(metric, "low") > chance for metric, chance in CHANCE.items()):
         return Leak.SHOWN
+    if has_effect(row, Effect.GIVES_AWAY):
+        return Leak.IN_TEXTS
     if end("canary_auc", "low") > 0.5:
         return Leak.IN_CANARIES
     if end("leakage_auc", "high") < 0.5:

@@ -3,9 +3,11 @@
 from enum import Enum
 
 from leakgrid.findings.values import Findings, Leak
-from leakgrid.results.cells import Row, understating
-from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid.results.cells import Row, has_effect, understating
+from leakgrid_workers.audit.attacks import ATTACKS, strong_attacks_in
+from leakgrid_workers.audit.flags import Effect, is_of_texts
 from leakgrid_workers.audit.inspection import AttributeGuess, Inspection
+from leakgrid_workers.audit.secrets import exposures_in
 
 MANY_IN_SMALL_LEAVES = 0.1
 _TOO_WIDE = 0.2
@@ -17,9 +19,16 @@ def outcomes(found: Findings, inspection: Inspection | None) -> dict[Threat, Out
     """A test that could read too low and finds nothing counts as no test."""
     (row,), contents = found.cells, inspection and inspection.contents
     by_leak = {Leak.UNMEASURED: None, Leak.UNTOLD: None, Leak.NOT_SHOWN: False, Leak.POSSIBLE: False}
+    by_leak[Leak.IN_TEXTS] = False
     is_shown: dict[Threat, bool | None] = {Threat.MEMBERSHIP: by_leak.get(found.leak, True)}
     if is_shown[Threat.MEMBERSHIP] is False and could_read_low(row, "leakage_auc"):
         is_shown[Threat.MEMBERSHIP] = None
+    if found.may_be_mimicked:
+        is_shown[Threat.MEMBERSHIP] = None
+    if found.is_of_texts:
+        is_shown[Threat.REGURGITATION] = has_effect(row, Effect.GIVES_AWAY) or (
+            None if could_regurgitate(row) else False
+        )
     if metric := metric_of_labels(row):
         is_shown[Threat.LABELS] = row.get(f"{metric}_low", 0) > 0.5 or (None if could_read_low(row, metric) else False)
     if inspection and (guesses := inspection.attributes):
@@ -39,7 +48,15 @@ def metric_of_labels(row: Row) -> str | None:
 
 
 def could_read_low(row: Row, metric: str) -> bool:
-    return bool(understating(row, metric)) or "references" not in row
+    return bool(understating(row, metric)) or not ("references" in row or is_of_texts(row))
+
+
+def could_regurgitate(row: Row) -> bool:
+    """Whether something came up that may be memory, or the test can't be trusted."""
+    secrets = exposures_in(row)
+    is_open = row["regurgitation_gap"] > 0 or row["regurgitation_gap_high"] > _TOO_WIDE / 2
+    doubts = understating(row, "leakage_auc" if strong_attacks_in(row) else "membership_auc")  # it needs no base
+    return is_open or any(each.is_high(len(secrets)) for each in secrets) or bool(doubts)
 
 
 def could_be_missed(guess: AttributeGuess) -> bool:

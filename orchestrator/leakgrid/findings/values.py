@@ -5,6 +5,7 @@ from enum import Enum, IntEnum, auto
 
 from leakgrid.findings.remedies import Choice, Release
 from leakgrid.results.cells import Row
+from leakgrid_workers.audit.flags import FLAGS, is_of_texts
 from leakgrid_workers.audit.subgroups import Subgroup
 
 SUGGESTED_LIMIT = 0.6
@@ -22,6 +23,8 @@ class Leak(IntEnum):
     REVERSED = auto()
     """Training rows clearly score lower."""
     IN_CANARIES = auto()
+    IN_TEXTS = auto()
+    """A language model gives away texts or secrets."""
     IN_A_SUBGROUP = auto()
     SHOWN = auto()
 
@@ -37,7 +40,7 @@ class Topic(Enum):
 
 Step = Enum(
     "Step",
-    "MEND_DOUBTS IMPROVE FORECAST CHECK_LIMIT "
+    "MEND_DOUBTS IMPROVE FORECAST TUNE_LESS CHECK_LIMIT "
     "RESUME STRONGER_ATTACKS MORE_REPEATS MORE_ROWS CHECK_SOURCE RETRAIN REDUCE HOLD SETTLE OWN_DATA ADD_PRIVACY "
     "RELEASE_WITH_NOISE RELEASE_NOTHING TAKE_GUARANTEE TAKE_LEAST WIDEN_SEARCH AWAIT_WINNER CHECK_FLOORS QUOTE_WINNER",
 )
@@ -111,4 +114,14 @@ class Findings:
     @property
     def has_leak(self) -> bool:
         """Whether some of the user's own rows are shown to leak."""
-        return self.leak >= Leak.IN_A_SUBGROUP
+        return self.leak >= Leak.IN_TEXTS
+
+    @property
+    def is_of_texts(self) -> bool:
+        return any(map(is_of_texts, self.cells))
+
+    @property
+    def may_be_mimicked(self) -> bool:
+        """Whether what the attacks find could be had without the model."""
+
+        return self.leak != Leak.IN_TEXTS and any(FLAGS[doubt.flag].mimics_a_leak for doubt in self.doubts)

@@ -23,11 +23,11 @@ from leakgrid.spec.model import Question, Search
 from leakgrid.store.files import is_page, write_confidential, write_report_files
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import RECORD_VERSION, CellRecord
-from leakgrid.words import answer, defences, leak, markup, sections, threats
+from leakgrid.words import answer, defences, leak, markup, sections, texts, threats
 from leakgrid.words import verdicts as verdict_words
 from leakgrid.words.terms import terms_for
 from leakgrid_dashboards.contents import MAX_ROWS, Brief, Contents, drawn_cells
-from leakgrid_workers.audit.attacks import ATTACKS, THRESHOLDS, by_reputation
+from leakgrid_workers.audit.attacks import ATTACKS, THRESHOLDS, ForSweeps, by_reputation
 from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
 from leakgrid_workers.audit.metrics import all_metrics
 from leakgrid_workers.base.text import printable
@@ -69,9 +69,9 @@ class Answered:
 
 def write_outputs(ledger: Ledger, sweep_id: str, folder: Path) -> None:
     """Bring the sweep's own folder up to date, unless it is. Figure files take seconds, and wait to be asked for."""
-    texts = _summaries(answered := Answered.of(ledger, sweep_id))
-    is_whole = all((folder / name).exists() for name in ("report.html", *texts))
-    if not is_whole or any((folder / name).read_text("utf-8") != text for name, text in texts.items()):
+    summaries = _summaries(answered := Answered.of(ledger, sweep_id))
+    is_whole = all((folder / name).exists() for name in ("report.html", *summaries))
+    if not is_whole or any((folder / name).read_text("utf-8") != text for name, text in summaries.items()):
         write_report(ledger, answered, folder, is_own=True, with_figures=False)
 
 
@@ -102,14 +102,14 @@ def write_report(ledger: Ledger, answered: Answered, output: Path, is_own: bool,
     if is_own or not is_page(output):
         tables |= {"subgroups": heading["subgroups"].sort_index(), "most_exposed": heading["exposed"]}
         kept = [name for name, table in tables.items() if len(table) or (kind, name) == ("audit", "subgroups")]
-        texts = {f"{name}.csv": csv_text(tables[name]) for name in kept}
-        texts |= {} if kind == "audit" or answered.results.sweep.study else {"spec.yaml": heading["spec"]}
-        texts |= {"verdicts.md": markup.markdown(answered.verdicts)} if len(answered.verdicts) else {}
+        written = {f"{name}.csv": csv_text(tables[name]) for name in kept}
+        written |= {} if kind == "audit" or answered.results.sweep.study else {"spec.yaml": heading["spec"]}
+        written |= {"verdicts.md": markup.markdown(answered.verdicts)} if len(answered.verdicts) else {}
         if with_figures:
             from leakgrid_dashboards.catalogue import export
 
             files |= export(figures)
-        files |= {name: text.encode() for name, text in (texts | _summaries(answered)).items()}
+        files |= {name: text.encode() for name, text in (written | _summaries(answered)).items()}
     return write_report_files(output, files, is_own)
 
 
@@ -147,6 +147,9 @@ def _of_audit(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _P
     contents = AuditContents(
         **heading,
         threats=tested,
+        is_of_texts=answered.findings.is_of_texts,
+        secrets=texts.secret_rows(row),
+        secrets_in_short=texts.secrets(row),
         threats_in_short=threats.summary(tested),
         record=threats.record(answered.findings, cells[0]),
         quality=leak.quality(row) if answered.findings.size else "",
@@ -223,12 +226,12 @@ def _heading(ledger: Ledger, answered: Answered) -> dict[str, Any]:
         "exposed": exposed_table(ledger, named, _MOST_EXPOSED) if named else pd.DataFrame(),
         "with_rows": answered.with_rows,
         "withholds_rows": len(answered.may_name_rows(cells)) < len(cells) and not sweep.study,
-        "exposure_scores": [name for name in by_reputation(attacks) if ATTACKS[name].references],
+        "exposure_scores": [name for name in by_reputation(attacks) if ATTACKS[name].compares_models],
         "notes": answered.notes,
         "spec": yaml.safe_dump(sweep.spec, sort_keys=False, default_flow_style=None, allow_unicode=True),
         "versions": _versions(answered.results),
         "titles": {name: metric.label for name, metric in all_metrics().items()},
         "attacks": {name: ATTACKS[name].label for name in attacks},
-        "terms": terms_for(methods),
+        "terms": terms_for(methods, dict.fromkeys([*ForSweeps(), *attacks])),
         "styles": {name: METHODS.get(name, Method).STYLE for name in methods},
     }

@@ -7,8 +7,8 @@ import pandas as pd
 from leakgrid.plans.predictions import MEMBERSHIP
 from leakgrid.store.records import CellRecord
 from leakgrid_dashboards.labels import without_idle
-from leakgrid_workers.audit.attacks import ATTACKS, strong_attacks_in
-from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
+from leakgrid_workers.audit.attacks import ATTACKS
+from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, is_untried, with_effect
 from leakgrid_workers.audit.metrics import DEFAULT_METRIC, LEAKAGE_METRICS, all_metrics, attack_metrics
 from leakgrid_workers.settings.existing import GIVEN
 from leakgrid_workers.settings.methods import METHODS
@@ -53,7 +53,7 @@ def doubts_on(row: Row) -> list[str]:
     """Return a cell's stored flags, and those that follow from its row."""
     if row["status"] != "finished":
         return ["unfinished"]
-    derived = ["below_chance"] * is_below_chance(row) + [UNTRIED] * (not strong_attacks_in(row))
+    derived = ["below_chance"] * is_below_chance(row) + [UNTRIED] * is_untried(row)
     return list(dict.fromkeys([*flags_of(row), *derived]))
 
 
@@ -129,5 +129,14 @@ def table_for_users(cells: list[CellRecord]) -> pd.DataFrame:
     measured = {name + end for name in table.dropna(axis=1).columns for end in ENDS}
     rates = {name for name in table.columns if "_tpr_" in name}  # which only want more rows
     kept = [name for name in table.columns if name in named | measured | rates and name not in _OF_A_SWEEP]
-    order = [*(f"leakage_auc{end}" for end in ENDS), "leakage_attack", "leakage_", "person_", "membership_", ""]
+    order = [
+        *(f"leakage_auc{end}" for end in ENDS),
+        "leakage_attack",
+        "leakage_",
+        "person_",
+        "regurgitation_",
+        "secret_",
+        "membership_",
+        "",
+    ]
     return table[sorted(kept, key=lambda name: [*map(name.startswith, order)].index(True))]

@@ -13,7 +13,7 @@ from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.signals import Signals
 
 _PER_EXAMPLE = ["repeat", "example_id", "member", "label", "loss", "fil", "fil_features"]
-_OF_ALL_ROWS = ("example_id", "person", "label", "loss")
+_OF_ALL_ROWS = ("example_id", "person", "label", "loss", "regurgitated")
 _WHERE_MEASURED = [
     *(
         "dfil",
@@ -72,15 +72,15 @@ def examples_table(ledger: Ledger, cells: list[CellRecord]) -> pd.DataFrame:
             tables.append(pd.DataFrame(cell.axes | flat))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
     scores = [f"mia_{attack}_score" for attack in attacks_of(cells)]
-    measured = [name for name in (*_WHERE_MEASURED, "person") if name in table]
+    measured = [name for name in (*_WHERE_MEASURED, "person", "regurgitated") if name in table]
     return _of_one_type(table.reindex(columns=[*cells[0].axes, *_PER_EXAMPLE, *scores, *measured]))
 
 
 def exposed_table(ledger: Ledger, cells: list[CellRecord], top: int) -> pd.DataFrame:
     rows = [cell.axes | row for cell in cells for row in _most_exposed(ledger, cell, top)]
-    whose = ["person"] if any("person" in row for row in rows) else []
-    scores = [f"mia_{attack}_score" for attack in attacks_of(cells) if ATTACKS[attack].references]
-    return _of_one_type(pd.DataFrame(rows, columns=[*cells[0].axes, *_EXPOSED, *whose, *scores]))
+    whose, text = ([name] if any(name in row for row in rows) else [] for name in ("person", "text"))
+    scores = [f"mia_{attack}_score" for attack in attacks_of(cells) if ATTACKS[attack].compares_models]
+    return _of_one_type(pd.DataFrame(rows, columns=[*cells[0].axes, *_EXPOSED, *whose, *scores, *text]))
 
 
 def _of_one_type(table: pd.DataFrame) -> pd.DataFrame:
@@ -108,6 +108,9 @@ def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, 
     order = order[(~tied & (members["score"] > -np.inf))[order]]
     chosen = order[np.sort(np.unique(members["example_id"][order], return_index=True)[1])[:top]]
     found = {name: named(ledger, cell, name, values[chosen]).tolist() for name, values in members.items()}
+    if "regurgitated" in columns and cell.audit and cell.audit.names:
+        texts = dict(Names.unpacked(ledger.load("names", cell.audit.names)).texts or ())
+        found["text"] = [texts.get(each) for each in members["example_id"][chosen]]
     return [
         {"rank": index + 1, "attack": attack, **{name: values[index] for name, values in found.items()}}
         for index in range(len(chosen))

@@ -21,6 +21,7 @@ from leakgrid.runs.reuse import as_they_train_now
 from leakgrid.spec.model import Name
 from leakgrid.spec.sections import explain
 from leakgrid.store.attempts import Attempt
+from leakgrid.store.checkpoints import Checkpoints
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
 from leakgrid.words.answer import brief
@@ -30,6 +31,7 @@ from leakgrid_workers.existing.columns import By, Pair
 from leakgrid_workers.existing.given import from_python, gathered
 from leakgrid_workers.existing.in_memory import Handed, blaming, describe, score_model
 from leakgrid_workers.existing.inspecting import checked_attributes, inspected
+from leakgrid_workers.existing.language.request import Language, describe_language_model, is_language_model
 from leakgrid_workers.existing.recipes import NeedsFit, can_train_in_forks, cargo_of, fit_to_paste, recipe_of
 from leakgrid_workers.existing.references import MAX_REFERENCE_ROWS, MAX_REFERENCES, USUAL_REFERENCES
 from leakgrid_workers.existing.scored import Scored
@@ -50,6 +52,8 @@ def audit(
     references: int | Literal["auto"] | Sequence[Pair] = "auto",
     fit: Any = None,
     tokenizer: Any = None,
+    base: Any = None,
+    secrets: Sequence[str | tuple[str, str]] | None = None,
     by: By = None,
     group: str | Pair | None = None,
     attributes: Sequence[Any] | None = None,
@@ -74,14 +78,44 @@ def audit(
     `group` is the column, or such a pair, that says whose each row is, if a person can have several.
     `attributes` names columns that an attacker tries to guess. `max_leakage` is your limit on the leakage AUC, which
     the answer and the report then hold the model to.
+
+    `model` may also be a causal language model of Hugging Face's, or its folder or name. `train` and `test` are then
+    lists or tables of strings, pairs (prompt, answer) or chats. In place of references it needs `base`, the model that
+    fine-tuning started from, unless it is a PEFT adapter. `secrets` lists strings that it should not have learnt.
     """
-    name, place = checked_name(name) if name else default_name(describe(model).split()[-1]), Home.locate(home)
+    is_language = is_language_model(model, train)
+    what = describe_language_model(model) if is_language else describe(model)
+    name, place = checked_name(name) if name else default_name(what.split()[-1]), Home.locate(home)
     display = Display(quiet=not progress)
-    with Attempt(place, name, describe(model)) as attempt:
+    with Attempt(place, name, what) as attempt:
         limit = None if max_leakage is None else checked_limit("max_leakage", max_leakage)
         asked = Asked(train, test, checked_references(references, fit), fit, tokenizer, by, group, attributes, limit)
-        sweep = audited(attempt, model, asked, display)
+        if is_language:
+            _refuse({"references": asked.references or None, "fit": fit, "attributes": attributes}, "doesn't apply to")
+            sweep = audit_texts(
+                attempt, Language(model, base, tokenizer, train, test, by, group, secrets), limit, display
+            )
+        else:
+            _refuse({"base": base, "secrets": secrets}, "is only for")
+            sweep = audited(attempt, model, asked, display)
     say(sweep, display)
+    return sweep
+
+
+def _refuse(arguments: dict[str, Any], relation: str) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise InputError(f"{given[0]} {relation} a causal language model. Leave it out.")
+
+
+def audit_texts(attempt: Attempt, given: Language, limit: float | None, display: Display) -> Sweep:
+    from leakgrid_workers.existing.language.passes import Passes  # imports transformers
+    from leakgrid_workers.existing.language.scoring import score_language
+
+    attempt.enter()
+    passes = Passes(saves := Checkpoints(attempt.home), display.counting)
+    scored, notes = score_language(given, passes)
+    sweep = run_audit(attempt, with_limit(scored, limit), References(), display, notes)
+    saves.discard_all(passes.keys)  # a text can be worked out from its tokens' probabilities, so they aren't kept
     return sweep
 
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from datetime import timedelta
@@ -60,6 +60,31 @@ class Display:
         with self._bar if self._live else nullcontext():
             self.tick()
             yield
+
+    @contextmanager
+    def counting(self, what: str, total: int) -> Iterator[Callable[[int], None]]:
+        """Show work that is done in this process. Yield a function to call with each amount that is done."""
+        done, self._last_line = 0, time.monotonic()
+        first: tuple[float, int] | None = None
+
+        def advance(amount: int) -> None:
+            nonlocal done, first
+            done, now, left = done + amount, time.monotonic(), ""
+            if first is None or now - first[0] < 1:  # what was saved earlier comes at once, and says nothing of speed
+                first = now if first is None else first[0], done
+            elif done > first[1]:
+                left = f", about {timedelta(seconds=round((total - done) * (now - first[0]) / (done - first[1])))} left"
+            self._draw(done / total, f"{what}: {done / total:.0%}{left}")
+
+        with self._bar if self._live else nullcontext():
+            self._draw(0, what)
+            yield advance
+
+    def _draw(self, share: float, text: str) -> None:
+        self._bar.update(self._task, completed=min(share, 0.999), description=text)
+        if time.monotonic() - self._last_line >= _LINE_SECONDS and not self._live and not self._quiet:
+            self._last_line = time.monotonic()
+            self._console.print(text, soft_wrap=True)
 
     def show(self, event: Event) -> None:
         if isinstance(event, Notice):

@@ -9,7 +9,7 @@ from leakgrid_workers.audit.inspection import Inspection
 from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.settings.existing import GIVEN
 
-RECORD_VERSION = 5
+RECORD_VERSION = 6
 """Raise this for a new attack, metric or flag. Keys stay, and a run audits its stored cells again."""
 
 PARAMS, UNCHANGED = "params.", "unchanged"

@@ -138,8 +138,11 @@ def print_examples(examples: pd.DataFrame) -> None:
         return
     weak = [f"mia_{name}_score" for name, attack in ATTACKS.items() if not attack.is_strong]
     shown = examples.head(_EXAMPLES_SHOWN).drop(columns=weak, errors="ignore").dropna(axis=1, how="all")
-    rows = shown.rename(columns={"epsilon": "ε"}).to_dict("records")
+    rows = shown.drop(columns="text", errors="ignore").rename(columns={"epsilon": "ε"}).to_dict("records")
     print_rows([{str(name): number(value, ".4g") for name, value in row.items()} for row in rows])
+    if "text" in shown:
+        print("\nThe tokens that give a text away most are ⟦marked⟧.")
+        print_paragraphs(f"{row['rank']}. {row['text']}" for row in shown.dropna(subset="text").to_dict("records"))
     if len(examples) > _EXAMPLES_SHOWN:
         print(f"These are {_EXAMPLES_SHOWN} of {len(examples):,} rows. For all, use --format csv, json or parquet.")
 

@@ -14,7 +14,7 @@ from leakgrid.results.curves import residual_table
 from leakgrid.results.stored import Results
 from leakgrid.spec.model import Search
 from leakgrid.store.records import CellRecord
-from leakgrid.words import defences, leak, release
+from leakgrid.words import defences, leak, release, texts
 from leakgrid.words import verdicts as verdict_words
 from leakgrid.words.gate import outcome_of
 from leakgrid.words.studies import study_brief
@@ -34,6 +34,8 @@ _STEPS = {
     Step.IMPROVE: "Find the most accurate settings that leak less: "
     "`leakgrid.improve(model, train, test, max_leakage={limit})`.",
     Step.FORECAST: "Ask whether more rows would do it: `leakgrid.forecast(model, train, test).rows_for({limit})`.",
+    Step.TUNE_LESS: "To leak less, take secrets and repeats out of the texts, and train for fewer epochs or at a lower "
+    "rate. Only DP-SGD comes with a guarantee.",
     Step.CHECK_LIMIT: "The fresh repeats don't confirm the limit. Raise `search.fresh_repeats`, or search "
     "with a lower one.",
     Step.REDUCE: "{least}If that is too much for your data, don't release: train on more rows, or compare defences "
@@ -84,12 +86,14 @@ def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = Non
     )
     if not (found.worst_off and found.worst_off.stands_out):
         third = defences.on_canaries(found) or third
+    given_away: list[str] = []
     if found.kind == "search":
         second = _chosen(found, Search(**results.sweep.spec["search"]))
         second += f" {outcome_of(made)}" if (made := confirmation(results, found)) else ""
     elif found.kind == "audit":
         second = leak.naming(found) if found.size else results.cells[0].error or ""
         second = f"{against_the_limit(found, results.own_limit)} {second}".strip()
+        given_away = [texts.regurgitation(found.cells[0]), texts.secrets(found.cells[0])] if found.is_of_texts else []
     elif found.topic == Topic.DEFENCES:
         second = defences.least(found.defences[0])
     elif found.topic == Topic.RELEASE and found.release:
@@ -99,7 +103,7 @@ def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = Non
         cautions = [release.CAUTION, *cautions]
     elif found.size and "theory_loss_gap" in found.size.worst:
         third = f"Against the theory: {residual_table(results.cells)[1]}"
-    answer = [*filter(None, [headline(found), second, third, defences.for_people(found)])]
+    answer = [*filter(None, [headline(found), second, *given_away, third, defences.for_people(found)])]
     steps = _steps(results, found)
     return Brief(
         _subject(results, found), answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found)
@@ -139,6 +143,8 @@ def _steps(results: Results, found: Findings) -> list[str]:
         values["stronger"] = (
             "give `leakgrid.audit` a `fit` that trains your model, or train references on what `leakgrid splits` writes"
         )
+    if found.is_of_texts:
+        values["stronger"] = "give the audit `base`, the model that fine-tuning started from"
     if least:
         label = cell_label(least, found.axes).replace("`", "")
         values["least"] = (
@@ -148,7 +154,7 @@ def _steps(results: Results, found: Findings) -> list[str]:
 
 
 def _subject(results: Results, found: Findings) -> str:
-    spec, purpose = results.sweep.spec, "to see what it gives away about its training rows"
+    spec, purpose = results.sweep.spec, f"to see what it gives away about its training {leak.rows_of(found)}"
     if found.kind == "audit":
         return f"leakgrid attacked {spec['model']['description']}, {purpose}."
     cells, keys = results.cells, ("estimator", "architecture", "factory", "fit", "kind")

@@ -7,7 +7,7 @@ from leakgrid.findings.values import Findings, Leak
 from leakgrid.results.cells import Row, flags_of, is_below_chance, is_inflated, understating
 from leakgrid_dashboards.labels import cell_label, ranged
 from leakgrid_workers.audit.attacks import ATTACKS
-from leakgrid_workers.audit.flags import FLAGS, Effect, with_effect
+from leakgrid_workers.audit.flags import FLAGS, Effect, is_of_texts, with_effect
 from leakgrid_workers.base.text import printable
 from leakgrid_workers.data.subgroups import BY_LABEL
 
@@ -23,8 +23,9 @@ _LEADS = {
     Leak.POSSIBLE: "{it} may leak, but there are too few {units} to be sure.",
     Leak.REVERSED: "The training rows can be told from the test rows, but by scoring lower, so something is amiss.",
     Leak.IN_CANARIES: "{it} leak{s} at least unusual rows, as planted ones show.",
+    Leak.IN_TEXTS: "{it} gives away some of what it was trained on, though no leak shows on average.",
     Leak.IN_A_SUBGROUP: "There is a leak in one subgroup of the rows, though not clearly on average.",
-    Leak.SHOWN: "{it} leak{s} which rows {it_was} trained on.",
+    Leak.SHOWN: "{it} leak{s} which {rows} {it_was} trained on.",
 }
 _SUBJECTS = {
     "sweep": {"it": "These models", "s": "", "it_was": "they were", "units": "repeats"},
@@ -34,7 +35,16 @@ _SUBJECTS = {
 
 
 def lead(found: Findings) -> str:
-    return _LEADS[found.leak].format(**_SUBJECTS[found.kind])
+    if found.may_be_mimicked:
+        return (
+            f"The training and test {rows_of(found)} differ even without the model, so this can't tell how much "
+            "the model leaks."
+        )
+    return _LEADS[found.leak].format(**_SUBJECTS[found.kind], rows=rows_of(found))
+
+
+def rows_of(found: Findings) -> str:
+    return "texts" if found.is_of_texts else "rows"
 
 
 def _where(found: Findings, row: Row) -> str:
@@ -85,8 +95,9 @@ def naming(found: Findings) -> str:
     if row.get("leakage_tpr_at_1pct_high", 1) < CHANCE["leakage_tpr_at_1pct"]:
         return "The attack's highest scores are shared by many unseen rows, so it singles out nobody."
     return (
-        f"An attacker who wrongly accuses 1% of unseen rows can name {_reading(row, 'leakage_tpr_at_1pct', '.1%')} "
-        f"of the training rows{_where(found, row)}. Guessing names 1%."
+        f"An attacker who wrongly accuses 1% of unseen {rows_of(found)} can name "
+        f"{_reading(row, 'leakage_tpr_at_1pct', '.1%')} of the training {rows_of(found)}{_where(found, row)}. "
+        "Guessing names 1%."
     )
 
 
@@ -111,6 +122,9 @@ def quality(row: Row) -> str:
     if "test_mse" in row:
         errors = f"{2 * row['train_loss']:.4g} on the training rows and {row['test_mse']:.4g} on the test rows"
         return f"The model's mean squared error is {errors}."
+    if is_of_texts(row):
+        losses = f"{row['train_loss']:.4g} on the training texts and {row['test_loss']:.4g} on the test texts"
+        return f"The model's mean loss for a token is {losses}."
     if "train_accuracy" not in row:
         losses = f"{row['train_loss']:.4g} on the training rows and {row['test_loss']:.4g} on the test rows"
         return f"The model's mean loss is {losses}."

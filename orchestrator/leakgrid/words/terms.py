@@ -124,6 +124,14 @@ TERMS = [
         "[Uu]nderfitted",
         "wrong on many of its own training rows. Such a model may leak little only because it learns little.",
     ),
+    Term("Base", "base", "the pretrained language model that fine-tuning started from."),
+    Term("Token", "tokens?", "a word or a piece of one, which is what a language model reads and predicts."),
+    Term(
+        "Exposure",
+        "exposure (?:is|in bits)",
+        "how far the model prefers a secret to look-alikes with other digits or letters. Each bit halves the guesses "
+        "that an attacker needs.",
+    ),
     Term("Epoch", "epochs?", "one pass of training over all the rows."),
     Term(
         "Frontier", "[Ff]rontier", "the cells that no other beats on leakage or accuracy without losing on the other."
@@ -131,9 +139,9 @@ TERMS = [
 ]
 
 
-def terms_for(methods: Iterable[str]) -> list[Term]:
-    """Return the terms above, and those of the attacks and of these methods."""
-    more = [Term(each.label, re.escape(each.label), each.meaning) for each in ATTACKS.values()]
+def terms_for(methods: Iterable[str], attacks: Iterable[str]) -> list[Term]:
+    """Return the terms above, and those of these methods and attacks."""
+    more = [Term(each.label, re.escape(each.label), each.meaning) for each in map(ATTACKS.__getitem__, attacks)]
     more += [
         Term(name, f"{name}(?! deviation| error)", f"{METHODS[name].LABEL}.") for name in methods if name in METHODS
     ]

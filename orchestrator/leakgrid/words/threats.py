@@ -13,8 +13,9 @@ from leakgrid.findings.threats import (
     outcomes,
 )
 from leakgrid.findings.values import Findings
-from leakgrid.results.cells import Row, understating
+from leakgrid.results.cells import understating
 from leakgrid.store.records import CellRecord
+from leakgrid.words import texts
 from leakgrid.words.gate import outcome_of
 from leakgrid_dashboards.labels import ranged
 from leakgrid_workers.audit.inspection import AttributeGuess, Contents, Inspection
@@ -30,6 +31,10 @@ _THREATS = {
     Threat.INVERSION: ("Model inversion", ""),
     Threat.RECONSTRUCTION: ("Reconstruction", ""),
 }
+_OF_TEXTS = {
+    Threat.MEMBERSHIP: "Has a text, and sees the probabilities that the model and any base give its tokens",
+    Threat.REGURGITATION: "Has the start of a text, and lets the model go on",
+}
 
 
 def threat_rows(found: Findings, cell: CellRecord) -> list[dict[str, str]]:
@@ -37,8 +42,9 @@ def threat_rows(found: Findings, cell: CellRecord) -> list[dict[str, str]]:
     rows = []
     for threat, outcome in outcomes(found, inspection).items():
         name, access = _THREATS[threat]
+        access = _OF_TEXTS.get(threat, access) if found.is_of_texts else access
         access += _LIKE_MODELS * (threat in (Threat.MEMBERSHIP, Threat.LABELS) and "references" in row)
-        said = {"outcome": _OUTCOMES[outcome], "reason": _reason(threat, row, inspection)}
+        said = {"outcome": _OUTCOMES[outcome], "reason": _reason(threat, found, inspection)}
         rows.append({"threat": name, **said, "the attacker": f"{access}." * (outcome != Outcome.NOT_TESTED)})
     return rows
 
@@ -48,11 +54,17 @@ def summary(rows: list[dict[str, str]]) -> str:
     return f"The tests found {found or 'none'} of these {len(rows)} threats. They left {untested} untested."
 
 
-def _reason(threat: Threat, row: Row, inspection: Inspection | None) -> str:
+def _reason(threat: Threat, found: Findings, inspection: Inspection | None) -> str:
+    (row,) = found.cells
+    if found.is_of_texts and threat == Threat.REGURGITATION:
+        return f"{texts.regurgitation(row)} {texts.secrets(row)}".strip()
+    if found.is_of_texts and threat != Threat.MEMBERSHIP:
+        return "leakgrid has no such test for a language model."
     if threat in (Threat.MEMBERSHIP, Threat.LABELS):
         if not (metric := "leakage_auc" if threat == Threat.MEMBERSHIP else metric_of_labels(row)):
             return "It needs the model's classes, and the audit has only numbers."
         doubt = " The cautions say why that could be too low." * could_read_low(row, metric)
+        doubt = " The two sets differ even without the model, which distorts that." if found.may_be_mimicked else doubt
         return f"The attack's AUC is {ranged(row, metric, '.3f')}, where 0.5 is guessing.{doubt}"
     if threat == Threat.ATTRIBUTES:
         if not (inspection and inspection.attributes):

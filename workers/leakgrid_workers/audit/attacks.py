@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,13 @@ class Attack:
     is_for_sweeps: bool = True
     """False if only a model that exists already faces it."""
     has_curve: bool = True
-    """False if its score has too few values for an ROC curve."""
+    """False if its score has too few values for an ROC curve, or if another attack's curve stands for it."""
+    uses_base: bool = False
+    """Whether it compares a language model with the model that it was tuned from."""
+
+    @property
+    def compares_models(self) -> bool:
+        return self.references > 0 or self.uses_base
 
     @property
     def is_adversarial(self) -> bool:
@@ -182,6 +189,22 @@ def _rmia_guess(attack: Attack, evidence: Evidence, score: Array) -> Array:
     return _as_on_the_references(replace(attack, score=_rmia_ratio), evidence, _rmia_ratio(evidence))
 
 
+def _of_texts(signal: str, label: str, meaning: str, **more: Any) -> Attack:
+    """A text's score is worked out as its tokens are read, and so is a signal."""
+    return Attack(label, meaning, lambda evidence: evidence.rows[signal], needs=signal, is_for_sweeps=False, **more)
+
+
+def _against_the_base(signal: str, label: str, meaning: str, reputation: int = 1, has_curve: bool = True) -> Attack:
+    def untied(evidence: Evidence) -> Array:
+        return evidence.rows[signal] + 1e-9 * np.tanh(evidence.rows["reference"] / 10)
+
+    settings = {"sharpened": untied, "reputation": reputation, "has_curve": has_curve}
+    return _of_texts(signal, label, meaning, uses_base=True, is_strong=True, **settings)
+
+
+OPENINGS = (64, 128, 256, 512, 1024, 2048)
+"""The lengths at which training often cuts a text. What comes after would only dilute the evidence."""
+
 LOSS = "malt_median"
 """It always runs, because the `membership_*` metrics are its own."""
 THRESHOLDS = (LOSS, "malt_mean")
@@ -275,6 +298,38 @@ ATTACKS = {
         needs=AUGMENTED,
         reputation=1,
     ),
+    "zlib": _of_texts("zlib", "zlib", "the loss attack, allowing for how well a text compresses."),
+    "min_k": _of_texts("min_k", "Min-K%", "the loss attack on the fifth of a text's tokens that are least likely."),
+    "min_k_plus_plus": _of_texts(
+        "min_k_plus_plus", "Min-K%++", "Min-K%, allowing for how sure the model is at each token.", reputation=1
+    ),
+    "reference": _against_the_base(
+        "reference", "reference", "it asks how much likelier the model finds a text than its base does.", 2
+    ),
+    "error_zone": _against_the_base(
+        "error_zone",
+        "error-zone",
+        "it looks at the tokens that the model fails to guess, and asks whether it still gained on its base there.",
+        3,
+    ),
+    "windows": _against_the_base(
+        "windows", "windows", "it counts the stretches of a text that the model finds likelier than its base does.", 4
+    ),
+    "windows_with_prompt": _against_the_base(
+        "windows_with_prompt",
+        "whole-text windows",
+        "the windows attack on prompts and answers together, since training may have covered both.",
+        2,
+    ),
+    **{
+        f"windows_{length}": _against_the_base(
+            f"windows_{length}",
+            f"first-{length} windows",
+            f"the windows attack on a text's first {length:,} tokens, since training may have cut it there.",
+            has_curve=False,
+        )
+        for length in OPENINGS
+    },
 }
 
 

@@ -52,6 +52,24 @@ def choose_on_other_repeats(values: Array, paired: bool) -> Array:
     return (running[:, units + following] - running[:, units]).round(9).argmax(axis=0)
 
 
+def choose_on_other_people(scores: Arrays, sides: Sides, kind: str) -> tuple[str, Array]:
+    """Score each person's rows by the attack that does best on one half of the other people.
+
+    Return the attack that was chosen most often, and each row's rank by its own. Two halves that chose for each other
+    would make the interval too narrow, so the people stand in a circle, as repeats do.
+    """
+    from scipy.stats import rankdata  # a second to import, which planning should not pay
+
+    ranks = (rankdata(list(scores.values()), axis=1) - 0.5) / len(sides.member)
+    # A rate depends only on the highest scores, which a power brings out.
+    worth = ranks ** (1 if kind == "auc" else 8)
+    worth = (worth - worth.mean(axis=1, keepdims=True)) * (sides.member - sides.member.mean())
+    people = np.arange(len(sides.member)) if sides.people is None else sides.people
+    seats = np.random.default_rng(0).permutation(people.max() + 1)[people]
+    chosen = choose_on_other_repeats(np.array([np.bincount(seats, each) for each in worth]), paired=False)[seats]
+    return list(scores)[np.bincount(chosen).argmax()], ranks[chosen, np.arange(len(chosen))]
+
+
 def unless_overruled(chosen: str, scores: Arrays, sides: Sides, kind: str = "auc") -> str:
     """Return the chosen attack, unless another surely has a higher AUC on the model itself.
 

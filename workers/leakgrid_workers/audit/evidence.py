@@ -42,6 +42,15 @@ class Evidence:
             raise LeakgridError("The stored reference models are of other rows than their target. Use a new home.")
         return cls(own, targets.members["loss"].mean(axis=1), shadow, stacked, labels)
 
+    @classmethod
+    def of_one_model(cls, model: Signals, references: Arrays, labels: Sequence[int]) -> Self:
+        """All of its rows are audited. `references` are indexed [reference, example id]."""
+        names = [name for name in model.others if name in model.members]
+        rows = {name: np.hstack([model.members[name], model.others[name]]) for name in names}
+        rows["member"] = np.arange(rows["loss"].shape[1])[None] < model.members["loss"].shape[1]
+        known = {name: values[None, :, rows["example_id"][0]] for name, values in references.items()}
+        return cls(rows, model.members["loss"].mean(axis=1), model, known, labels, has_pairs=False)
+
     @property
     def reference_count(self) -> int:
         return self.references["loss"].shape[1]

@@ -4,7 +4,7 @@ Other code may raise a flag by its name, but goes only by its effect in what it 
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.evidence import Evidence
+from leakgrid_workers.audit.secrets import learnt_secrets
 from leakgrid_workers.fisher.irfil import TOO_LARGE
 from leakgrid_workers.signals import Signals
 
@@ -25,6 +26,8 @@ class Effect(Enum):
     HIDES = auto()
     """No attack could show a leak, whatever the model does."""
     UNDERSTATES = auto()
+    GIVES_AWAY = auto()
+    """Some of the training data can be had from the model, whatever the attacks find on average."""
     OVERSTATES = auto()
     DISTORTS = auto()
     """The numbers may be off either way."""
@@ -60,10 +63,21 @@ class Flag:
     """Whether it leaves the attacks that use no references as they are."""
     only_with_scores: bool = False
     """Whether it leaves the attacks on labels alone as they are."""
+    mimics_a_leak: bool = False
+    """Whether an attack can succeed by it alone."""
 
     @property
     def text(self) -> str:
         return f"{self.explanation} {self.remedy}".strip()
+
+
+def is_of_texts(columns: Container[str]) -> bool:
+    return "regurgitation_gap" in columns
+
+
+def is_untried(columns: Container[str]) -> bool:
+    """Whether references would bring stronger attacks. A language model needs its base instead."""
+    return not (strong_attacks_in(columns) or is_of_texts(columns))
 
 
 def _above_zero(metric: str) -> Callable[[Measured], bool]:
@@ -200,6 +214,7 @@ FLAGS = {
         "The test rows differ from the training rows, as those of another year or site would. Any attack reads that as "
         "leakage, so the numbers can be too high or too low.",
         "Audit with test rows from a random split of the same data.",
+        mimics_a_leak=True,
     ),
     "rows_in_both": Flag(
         Effect.UNDERSTATES,
@@ -272,12 +287,45 @@ FLAGS = {
     "test_rows_left_out": Flag(
         Effect.CAUTIONS, "Some test rows were no strangers to the model, and are left out of every figure."
     ),
+    "no_base": Flag(
+        Effect.UNDERSTATES,
+        "The strong attacks compare a language model with its base, and there was none. So the leakage is at least "
+        "this, and may be much more.",
+        "Give base, the model that fine-tuning started from.",
+        only_with_references=True,
+    ),
+    "same_as_base": Flag(
+        Effect.UNDERSTATES,
+        "The base gives the model's own outputs, so the attacks that compare the two read 0.5.",
+        "Training changes a model in place, so load the base afresh, or give its folder or name.",
+        only_with_references=True,
+    ),
+    "base_unlike": Flag(
+        Effect.UNDERSTATES,
+        "The base can't stand for this model as it would be without the training texts. That weakens the attacks that "
+        "use it, and the model may leak more than this.",
+        "Give the pretrained model that fine-tuning started from.",
+        only_with_references=True,
+    ),
+    "regurgitates": Flag(
+        Effect.GIVES_AWAY,
+        "The model continues training texts word for word, more often than texts that it never saw.",
+        "Remove repeated texts, or train for fewer epochs.",
+        _above_zero("regurgitation_gap_low"),
+    ),
+    "secret_exposed": Flag(
+        Effect.GIVES_AWAY,
+        "The model has learnt a secret that was listed, so whoever can ask it can find that secret among its "
+        "look-alikes.",
+        "Take the secret out of the texts and train again, and change it if the model has been shared.",
+        lambda cell: bool(learnt_secrets(cell.metrics)),
+    ),
     UNTRIED: Flag(
         Effect.UNDERSTATES,
         "Stronger attacks were not tried, so the leakage is at least this, and may be much more.",
         "They need reference models. Run a spec with audit.references of 8 or more, no audit.attacks and no "
         "audit.epsilon of 0, or give an audit a fit or references that you have trained.",
-        lambda cell: not strong_attacks_in(cell.metrics),
+        lambda cell: is_untried(cell.metrics),
         only_with_references=True,
     ),
     "group_norm": Flag(

@@ -64,6 +64,8 @@ _OF_A_CELL = {
     },
     "canary_auc": Metric("canary AUC", "leakier", chance=0.5, uses_references=True),
     "canary_tpr_at_1pct": Metric("canary TPR at 1% FPR", "leakier", chance=0.01, uses_references=True),
+    "regurgitation_gap": Metric("share of texts regurgitated, less that of unseen ones", "leakier", low=-1.0),
+    "secret_exposure_max": Metric("highest exposure of a secret", "leakier", high=math.inf, is_bound=True),
     "dp_epsilon": Metric("promised DP ε", "worse", high=math.inf, is_bound=True),
     "person_dp_epsilon": Metric("promised DP ε for a person", "worse", high=math.inf, is_bound=True),
     "epsilon_lower_bound": Metric("audited DP ε", "worse", high=math.inf, is_bound=True),
@@ -95,7 +97,7 @@ def _with_those_of(attacks: tuple[tuple[str, Attack], ...]) -> dict[str, Metric]
         f"mia_{name}_{kind}": replace(
             each,
             label=f"{attack.label} {each.label}",
-            uses_references=attack.references > 0,
+            uses_references=attack.compares_models,
             uses_scores=attack.needs != "correct",
         )
         for name, attack in attacks

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from leakgrid_workers.audit.attacks import ATTACKS, LOSS, MOST_STAND_INS, by_reputation, exposure_attack
-from leakgrid_workers.audit.choice import choose_on_stand_ins, unless_overruled
+from leakgrid_workers.audit.choice import choose_on_other_people, choose_on_stand_ins, unless_overruled
 from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.flags import Measured
-from leakgrid_workers.audit.intervals import SURE_AT, Estimate, share_interval
+from leakgrid_workers.audit.intervals import LEVEL, SURE_AT, Estimate, share_interval
 from leakgrid_workers.audit.measures import auc, rank_correlation
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.audit.over_rows import Sides, with_ends
@@ -41,14 +41,9 @@ def audit_one_model(
     model: Signals, references: Arrays, attacks: Sequence[str], classes: Sequence[str], by: dict[str, Subgroups]
 ) -> Audit:
     """`references` has their signals and `trained_on`, each indexed [reference, example id]."""
-    n = model.members["loss"].shape[1]
-    rows = {
-        name: np.hstack([model.members[name], model.others[name]]) for name in model.others if name in model.members
-    }
-    rows["member"] = np.arange(rows["loss"].shape[1])[None] < n
+    whole, n = Evidence.of_one_model(model, references, range(len(classes))), model.members["loss"].shape[1]
+    rows, known = whole.rows, whole.references
     flat = {name: values[0] for name, values in rows.items()}
-    known = {name: values[None, :, flat["example_id"]] for name, values in references.items()}
-    whole = Evidence(rows, model.members["loss"].mean(axis=1), model, known, range(len(classes)), has_pairs=False)
     everyone = Sides(flat["member"], flat.get("person"))
     # The attacks that use references, and the choice among all attacks, have only the rows that references allow.
     audited = can_be_attacked(known["trained_on"][0]) if references else np.ones(len(flat["loss"]), dtype=bool)
@@ -74,10 +69,15 @@ def audit_one_model(
         metrics |= compared
         noticed |= {"references_unlike": is_unlike, "test_rows_differ": _is_surely_apart(unseen, sides)}
         chosen = _choose(evidence, best, sides, is_unlike)
-    used = {f"leakage_{kind}": unless_overruled(name, best, sides, kind) for kind, name in chosen.items()}
-    found = {name: sides.metrics("leakage_", Standing.of(best[name], sides.member)) for name in set(used.values())}
-    for metric, name in used.items():
-        metrics |= _renamed(found[name], metric, metric)
+    faced, used = dict.fromkeys(LEAKAGE_KINDS, best), {}
+    if "regurgitated" in flat:  # a language model, which has no stand-ins
+        metrics |= _of_texts(flat["regurgitated"], model.models, everyone)
+        for kind in LEAKAGE_KINDS:
+            chosen[kind], scores = choose_on_other_people(best, sides, kind)
+            faced[kind] = best | {chosen[kind]: scores}
+    for kind, options in faced.items():
+        used[metric := f"leakage_{kind}"] = name = unless_overruled(chosen[kind], options, sides, kind)
+        metrics |= _renamed(sides.metrics("leakage_", Standing.of(options[name], sides.member)), metric, metric)
     if "fil" in model.members:
         eta, exposure = model.members["fil"][0], stored[exposure_attack(attacks)][0, :n]
         metrics |= {"fil_mean": eta.mean(), "fil_max": eta.max()}
@@ -86,10 +86,11 @@ def audit_one_model(
     roc = roc_curves(
         {name: (each[:, audited & flat["member"]], each[:, audited & ~flat["member"]]) for name, each in stored.items()}
     )
+    stored |= {"exposure": rows["exposure"]} if "exposure" in rows else {}
     details = Details({}, stored | ({"exposure": np.full(rows["loss"].shape, -np.inf)} if are_copies else {}), roc)
     cell = Measured(model, evidence, {name: float(value) for name, value in metrics.items() if np.isfinite(value)})
     used = {metric: name for metric, name in used.items() if metric in metrics}
-    return Audit.of(cell, noticed, details, used, OverRows(best, sides, chosen["auc"]), classes, by)
+    return Audit.of(cell, noticed, details, used, OverRows(faced["auc"], sides, chosen["auc"]), classes, by)
 
 
 def _renamed(metrics: dict[str, float], old: str, new: str) -> dict[str, float]:
@@ -146,6 +147,14 @@ def _of_predictions(rows: Arrays, sides: Sides) -> dict[str, float]:
             f"mia_{LOSS}_accuracy", found.mean, share_interval(found, 2 * min(member.sum(), other.sum()))
         )
     return columns
+
+
+def _of_texts(is_regurgitated: Array, of_the_model: Arrays, sides: Sides) -> dict[str, float]:
+    columns = {name: values[0] for name, values in of_the_model.items() if name.startswith("secret_")}
+    for name, side in zip(("regurgitation_train", "regurgitation_test"), sides.both, strict=True):
+        columns |= with_ends(name, *sides.share(is_regurgitated, side))
+    gap = columns["regurgitation_train"] - columns["regurgitation_test"]
+    return columns | with_ends("regurgitation_gap", gap, sides.gap(is_regurgitated, LEVEL))
 
 
 def _is_surely_apart(scores: Array, sides: Sides) -> bool:

@@ -22,6 +22,7 @@ from leakgrid_workers.existing.scored import Scored, check_size, off_scale, roun
 from leakgrid_workers.outputs.boosters import trained_columns
 from leakgrid_workers.outputs.calls import Classes, answers_of, askable, is_regressor, raw_outputs
 from leakgrid_workers.outputs.containers import count_rows, first_rows, take
+from leakgrid_workers.outputs.modules import language_model_in
 from leakgrid_workers.outputs.streams import Batch, Stream
 from leakgrid_workers.outputs.values import OnlyLabels, Outputs
 
@@ -134,6 +135,10 @@ def score_model(
 def _checked(model: Any, tokenizer: Any) -> Any:
     if isinstance(model, type | str | bytes) or hasattr(model, "__fspath__"):
         raise InputError(f"model must be the trained model itself, not {model!r:.80}. leakgrid loads no model files.")
+    if language_model_in(model) is not None:
+        raise InputError("The model is a language model. leakgrid can audit one, and can't train one.")
+    if getattr(getattr(model, "config", None), "is_encoder_decoder", False) and model.can_generate():
+        raise InputError(f"{describe(model)} has an encoder. Of the models that write, only causal ones are audited.")
     if tokenizer is not None and not callable(tokenizer):
         raise InputError(f"tokenizer must be the tokenizer itself, not {tokenizer!r:.80}.")
     if (found := askable(model, tokenizer)) is model and tokenizer is not None:
@@ -250,11 +255,7 @@ def _joined_labels(ys: Sequence[Any], labels: Sequence[Array], x: Any) -> Any:
 def _with_copies_together(scored: Scored, table: Any, notes: list[str]) -> Scored:
     """A reference that lacks a row and has its copy would hide what the model remembers of that row."""
     first = overlap.repeated_rows(table, scored.one_label, scored.member) if scored.people is None else None
-    if first is None:
-        return scored
-    notes.append("Many training rows are exact copies of each other, so each set of copies is taken as one person.")
-    people, ids = columns.people_of(pd.Series(scored.names.ids or range(len(first))).iloc[first])
-    return replace(scored, people=people, names=replace(scored.names, people=ids))
+    return scored if first is None else scored.with_copies_together(first, notes)
 
 
 def _unlike_rows(scored: Scored, table: Any) -> dict[str, str]:

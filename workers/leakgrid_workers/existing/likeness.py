@@ -14,7 +14,7 @@ from leakgrid_workers.outputs.containers import take
 
 _ROWS_A_SIDE = 4_000
 _MOST_COLUMNS = 256
-_LEAST_AUC = 0.53
+LEAST_SHIFT = 0.53
 
 
 def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
@@ -35,7 +35,7 @@ def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
     forest.fit(x[is_fitted], sample.member[is_fitted])
     held_out = sample.of_rows(~is_fitted)
     found, trials = held_out.auc(Standing.of(forest.predict_proba(x[~is_fitted])[:, 1], held_out.member))
-    if found.mean < _LEAST_AUC or (share_interval(found, trials, 2 * SURE_AT) or (0, 1))[0] <= 0.5:
+    if found.mean < LEAST_SHIFT or (share_interval(found, trials, 2 * SURE_AT) or (0, 1))[0] <= 0.5:
         return {}
     most = [*names, "the label"][forest.feature_importances_.argmax()]
     return {"test_rows_differ": f"A small forest tells the two apart with an AUC of {found.mean:.2f}, most by {most}."}

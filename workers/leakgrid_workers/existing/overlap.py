@@ -16,7 +16,7 @@ from leakgrid_workers.outputs.containers import take
 _TWINS_EXPECTED = (0.3, 1e-3)
 """Rows that would have fewer twins than this, were their columns independent, are judged together."""
 _NEVER_BY_CHANCE = 1e-12
-_REPEATED_FROM = 0.02
+REPEATED_FROM = 0.02
 _COPIES_DIFFER = 0.05
 """In their labels, as a share of how often any two rows do."""
 _QUANTITY_FROM, _FEWEST_QUANTITIES = 20, 4
@@ -66,11 +66,11 @@ def repeated_rows(table: Any, y: Array, member: Array) -> Array | None:
     A row that two people could well have is its own first.
     """
     kinds, own = pd.DataFrame({"x": _hashes(table), "y": y, "member": member}), np.flatnonzero(member)
-    if kinds[member].duplicated().mean() < _REPEATED_FROM:
+    if kinds[member].duplicated().mean() < REPEATED_FROM:
         return None
     # In one half, only the copies of rows in the other can be seen, and those are about half of them.
     are_copies = copies(take(table, own), y[own], np.random.default_rng(0).random(len(own)) < 0.5)
-    if 2 * are_copies.mean() < _REPEATED_FROM:
+    if 2 * are_copies.mean() < REPEATED_FROM:
         return None
     _, first, of_row = np.unique(kinds["x"], return_index=True, return_inverse=True)
     is_rare = np.exp(_log_chances(take(table, first)))[of_row] * len(first) < _TWINS_EXPECTED[0]

@@ -4,15 +4,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from leakgrid_workers.audit.inspection import Inspection
 from leakgrid_workers.audit.intervals import auc_trials
 from leakgrid_workers.audit.measures import auc
-from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.data.subgroups import Subgroups
+from leakgrid_workers.existing.columns import people_of
 from leakgrid_workers.outputs.values import Outputs
 from leakgrid_workers.signals import AUGMENTED, ROUNDED_AWAY, Signals, odds
 
@@ -53,6 +55,10 @@ class Scored:
     augmented_loss: Array | None = None
     """Of images: the mean over flipped and shifted views."""
     inspection: Inspection | None = None
+    further: Arrays = field(default_factory=dict)
+    """Of texts: each one's signals beside its loss."""
+    secrets: dict[str, float] = field(default_factory=dict)
+    """The metrics of any secrets."""
 
     @property
     def one_label(self) -> Array:
@@ -62,7 +68,7 @@ class Scored:
         return self.y[:, 0] if self.y.dtype.kind == "f" else np.unique(self.y, axis=0, return_inverse=True)[1]
 
     def of_rows(self, kept: Array) -> "Scored":
-        """Keep only these rows, which have all the training ones. Each keeps its id."""
+        """Keep only these rows. Each keeps its id. With FIL, all the training rows must be among them."""
         if len(kept) == len(self.y):
             return self
         ids = self.names.ids or range(len(self.y))
@@ -73,6 +79,12 @@ class Scored:
         subgroups = {name: replace(each, codes=each.codes[kept]) for name, each in self.subgroups.items()}
         outputs, y, member = self.outputs.of_rows(kept), self.y[kept], self.member[kept]
         return replace(self, outputs=outputs, y=y, member=member, names=names, people=whose, subgroups=subgroups)
+
+    def with_copies_together(self, first: Array, notes: list[str]) -> "Scored":
+        """Take each set of copies as one person, who is named for its `first` row."""
+        notes.append("Many training rows are exact copies of each other, so each set of copies is taken as one person.")
+        people, ids = people_of(pd.Series(self.names.ids or range(len(first))).iloc[first])
+        return replace(self, people=people, names=replace(self.names, people=ids))
 
     def fits_as(self, other: "Scored") -> bool:
         """Whether another model's losses on the same rows are as one more training of this model would give.
@@ -90,7 +102,7 @@ class Scored:
 
     def signals(self) -> Signals:
         order, n = np.argsort(~self.member, kind="stable"), int(self.member.sum())
-        rows = {"example_id": np.arange(len(order)), **self.outputs.predictions(self.y)}
+        rows = {"example_id": np.arange(len(order)), **self.outputs.predictions(self.y), **self.further}
         answers = rows["loss"]
         if "logits" in rows:
             answers = rows["logits"].argmax(axis=1) if self.names.classes else rows.pop("logits")
@@ -101,6 +113,7 @@ class Scored:
         rows |= {} if self.people is None else {"person": self.people}
         fil = {} if self.fil.eta is None else dict.fromkeys(("fil", "fil_features"), self.fil.eta[None])
         models = {"collapsed_share": np.array([float(not np.ptp(answers) and np.ptp(self.y) > 0)])}
+        models |= {name: np.array([value]) for name, value in self.secrets.items()}
         return Signals.split(n, {name: values[order][None] for name, values in rows.items()}, fil, {}, models)
 
 

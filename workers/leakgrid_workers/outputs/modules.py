@@ -24,6 +24,17 @@ def is_module(model: Any) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
+def language_model_in(model: Any) -> Any:
+    """Return Hugging Face's causal language model, if this is one, or one's pipeline or wrapper. Otherwise None."""
+    model = model.model if getattr(model, "task", None) == "text-generation" else model
+    while (
+        is_module(model) and (wrapped := {"_orig_mod", "module"} & model._modules.keys()) and len(model._modules) == 1
+    ):
+        model = model._modules[wrapped.pop()]  # as torch.compile and DataParallel leave it
+    writes = is_module(model) and hasattr(model, "can_generate") and model.can_generate()
+    return model if writes and not model.config.is_encoder_decoder else None
+
+
 def batch_size(x: Any) -> int:
     if "float" not in str(getattr(x, "dtype", "float" * hasattr(x, "columns"))):
         return _ROWS_OF_TOKENS
@@ -59,8 +70,14 @@ def running(module: Any) -> Iterator[Call]:
 
     conversions = moved, lambda rows: rows, as_tensor, as_floats_or_tokens, lambda rows: as_tensor(rows).to(kind)
     ways = product((False, True), conversions, (module, partial(spread, module)))
-    with _in_eval_mode(module), in_full_precision():
+    with as_it_is_used(module):
         yield FirstThatWorks([partial(call, *way) for way in ways])
+
+
+@contextmanager
+def as_it_is_used(module: Any) -> Iterator[None]:
+    with _in_eval_mode(module), in_full_precision():
+        yield
 
 
 @contextmanager

@@ -14,10 +14,12 @@ class Names:
     ids: list[str] | list[int] | None
     classes: list[str] | list[int] | None
     people: list[str] | list[int] | None = None
+    texts: list[tuple[int, str]] | None = None
+    """Of a language model: its most exposed texts, each with its row's number."""
 
     def packed(self) -> bytes:
-        # These bytes are part of stored keys, so `people` is left out where there are none.
-        kept = {name: each for name, each in vars(self).items() if each or name != "people"}
+        # These bytes are part of stored keys, so `people` and `texts` are left out where there are none.
+        kept = {name: each for name, each in vars(self).items() if each or name in ("ids", "classes")}
         return pack({"json": np.frombuffer(json.dumps(kept).encode(), np.uint8)})
 
     @classmethod

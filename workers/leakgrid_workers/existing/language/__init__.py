@@ -1,0 +1,1 @@
+"""Scoring a language model that was fine-tuned, against the model that it started from."""
