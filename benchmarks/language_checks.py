@@ -35,7 +35,7 @@ SPLITS = 1000
 def coverage(model: Any, unseen: list[str], home: Path) -> float:
     """Texts that the model never saw are scored once, and then split at random many times."""
     (home / "checkpoints").mkdir(parents=True)
-    passes = Passes(Checkpoints(Home.locate(home)), lambda *_: nullcontext(lambda _: None))
+    passes = Passes(Checkpoints(Home.locate(home)), "coverage", lambda *_: nullcontext(lambda _: None))
     scored = score_language(Language(model, BASE, None, unseen[:200], unseen[200:400]), passes)[0]
     rng, covered = np.random.default_rng(0), 0
     for _ in range(SPLITS):

@@ -1,5 +1,6 @@
 """What an audit of a language model concludes: its doubts, what it gives away, and what stays in the home."""
 
+import copy
 import functools
 import json
 
@@ -57,6 +58,7 @@ def test_a_model_that_was_tuned_on_other_texts_passes(of_texts):
     [
         (lambda: None, "no_base"),
         (tiny.model, "same_as_base"),
+        (lambda: copy.deepcopy(tiny.model()).bfloat16(), "same_as_base"),
         (tiny.untrained, "base_unlike"),
         (lambda: tiny.base("llama"), "base_unlike"),
     ],
@@ -149,13 +151,30 @@ def test_regurgitation_is_what_greedy_decoding_gives_and_boilerplate_is_none(of_
     assert (row["regurgitation_test"], threats_of(sweep)["Regurgitation"]) == (0, "found")
     assert row["regurgitation_gap_low"] > 0.3
     assert not passes_the_gate(sweep, "regurgitation_gap", 0.1)
-    assert row_of(of_texts(train, test, model, base=model))["regurgitation_train"] == 0
+    assert row_of(of_texts(train, test, model, base=model))["regurgitation_train"] >= row["regurgitation_train"]
+
+
+def test_one_text_that_is_known_by_heart_is_found_among_many(of_texts):
+    model, train, test = by_heart()
+    sweep = of_texts([*OTHERS[0], train[0]], [*OTHERS[1], test[0]], model)
+    row = row_of(sweep)
+    assert (row["texts_by_heart_train"], row["texts_by_heart_test"], row["regurgitation_gap_low"] < 0) == (1, 0, True)
+    assert (threats_of(sweep)["Regurgitation"], passes_the_gate(sweep)) == ("found", False)
+
+
+def test_a_passage_that_only_training_texts_repeat_is_no_boilerplate(of_texts):
+    model, train, _ = by_heart()
+    row = row_of(of_texts([*TRAIN, *(f"{train[0]} {word}" for word in tiny.WORDS[:8])], TEST, model))
+    assert (row["regurgitation_train"], "regurgitates" in row["flags"]) == (8 / 128, True)
 
 
 def test_a_planted_secret_is_exposed_and_fails_a_gate_that_the_average_would_pass(of_texts):
     model = tiny.tuned(tiny.base(), [*TRAIN[:40], *[CARRIER] * 20], 6)
     sweep = of_texts(
-        [*OTHERS[0], CARRIER], OTHERS[1], model, secrets=[UNSEEN_SECRET, SECRET[5:], ("ba code ", SECRET[5:])]
+        [f"{TEST[0]} {SECRET[5:]}", *OTHERS[0], CARRIER],
+        OTHERS[1],
+        model,
+        secrets=[UNSEEN_SECRET, SECRET[5:], ("ba code ", SECRET[5:])],
     )
     row, said = row_of(sweep), answer_of(sweep).brief
     assert row["secret_2_exposure"] == row["secret_exposure_max"] == 10
@@ -181,6 +200,12 @@ def test_exposure_is_by_rank_and_is_about_a_bit_for_secrets_that_were_left_out(o
     tiny.model().train()
     losses = torch.nn.functional.cross_entropy(logits, ids[:, 1:], reduction="none").sum(1)
     assert bits[0] == pytest.approx(10 - np.log2(1 + int((losses[1:] <= losses[0]).sum())), abs=0.02)
+
+
+def test_a_bare_secret_that_is_in_no_text_is_not_cleared(of_texts):
+    sweep = of_texts(*OTHERS, secrets=[SECRET[5:]])
+    assert "Secret 1 is unclear" in " ".join(answer_of(sweep).brief.answer)
+    assert threats_of(sweep)["Regurgitation"] == "not tested"
 
 
 def test_look_alikes_keep_a_secrets_shape():
@@ -232,11 +257,15 @@ def test_an_audit_that_was_stopped_goes_on_from_there(of_texts, monkeypatch, tmp
     with pytest.raises(KeyboardInterrupt):
         batches_read()
     stop = None
+    folder = tmp_path / "home" / "checkpoints"
+    saves = {file: file.read_bytes() for file in folder.iterdir()}
     other = tiny.tuned(tiny.model(), TRAIN[:8], 1)
-    assert batches_read(model=other, base=tiny.untrained())[1] == total
+    assert (batches_read(model=other, base=tiny.untrained())[1], list(folder.iterdir())) == (total, [])
+    for file, content in saves.items():
+        file.write_bytes(content)
     resumed, count = batches_read()
     pd.testing.assert_frame_equal(resumed, whole)
-    assert (count, list((tmp_path / "home" / "checkpoints").iterdir())) == (3, [])
+    assert (count, list(folder.iterdir())) == (3, [])
 
 
 def test_the_command_publishes_the_numbers_and_no_text(project):

@@ -77,10 +77,18 @@ def test_an_adapter_finds_its_base_and_is_left_as_it_was(audit, tmp_path):
     assert gains(audit(folder, *FEW, base=base.rename(tmp_path / "moved"))) == pytest.approx(expected, abs=1e-4)
 
 
-def test_an_adapter_that_trained_the_biases_needs_its_base(audit):
-    with pytest.raises(InputError, match="biases too"):
-        audit(model := adapted(bias="all"), *FEW, tokenizer=TOKENIZER)
-    assert gains(audit(model, *FEW, tokenizer=TOKENIZER, base=tiny.base()))[:6].mean() > 0
+@pytest.mark.parametrize("change", [{"bias": "all"}, {"init_lora_weights": "pissa"}, "merged", "unfrozen"])
+def test_an_adapter_that_changed_its_base_needs_the_true_one(audit, tmp_path, change):
+    model, base = adapted(**change if isinstance(change, dict) else {}), tiny.save(tiny.base(), tmp_path / "base")
+    model.merge_adapter() if change == "merged" else model.get_input_embeddings().requires_grad_(change == "unfrozen")
+    with pytest.raises(InputError, match="turning it off doesn't give the base"):
+        audit(model, *FEW, tokenizer=TOKENIZER)
+    expected = gains(audit(copy.deepcopy(model).merge_and_unload(), *FEW, base=base))
+    assert gains(audit(model, *FEW, base=base)) == pytest.approx(expected, abs=1e-4)
+    if isinstance(change, dict):
+        model.peft_config["default"].base_model_name_or_path = str(base)
+        model.save_pretrained(tmp_path / "adapter")
+        assert gains(audit(tmp_path / "adapter", *FEW)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_tuned_prompt_is_read_past(audit):
@@ -149,6 +157,10 @@ def test_models_that_are_not_causal_are_refused(audit, tmp_path):
         ({"test": [(TEST[0], 1), (TEST[1], 0)]}, "test: text 0 must be a string"),
         ({"test": pd.DataFrame({"note": TEST, "ward": "a"})}, "which of 'note', 'ward'"),
         ({"test": [{"input_ids": [5, 6, 0, 0, 0]}] * 2}, "attention_mask"),
+        ({"test": [{"question": "ba", "answer": "be", "text": "bi bo"}] * 2}, "which of 'question'"),
+        ({"test": [str(CHAT)] * 2}, "not as JSON"),
+        ({"train": [{"prompt": "ba", "answer": "be"}] * 2, "by": "prompt"}, "'prompt' is read by the model"),
+        ({"secrets": ("The code is ", "55120")}, "one pair or two secrets"),
         ({"base": "/no/such/folder"}, "there is no folder"),
         ({"base": LogisticRegression()}, "base must be a causal language model"),
         ({"fit": print, "references": "auto"}, "fit doesn't apply to a causal language model"),
@@ -181,13 +193,14 @@ def test_without_the_extra_the_message_is_one_line(tmp_path):
     [list, tuple, iter, np.array, pd.Series, lambda texts: {"text": texts, "ward": texts}, pd.DataFrame, pl.DataFrame],
 )
 def test_texts_in_any_container_are_the_same(form):
-    assert read_side("train", form(AWKWARD))[0] == [Written("", each) for each in AWKWARD]
+    assert read_side("train", form(AWKWARD)).texts == [Written("", each) for each in AWKWARD]
 
 
 def test_columns_are_known_by_their_usual_names():
-    assert read_side("train", [{"question": "a", "answer": "b", "id": 1}])[0] == [Written("a", "b")]
-    assert read_side("train", [{"prompt": CHAT[:1], "completion": CHAT[1:]}])[0] == [Chat(CHAT, 1)]
-    assert read_side("train", pl.DataFrame({"messages": [CHAT], "prompt": ["ba"]}))[0] == [Chat(CHAT)]
+    assert read_side("train", [{"messages": json.dumps(CHAT)}]).texts == [Chat(CHAT)]
+    assert read_side("train", [{"question": "a", "answer": "b", "id": 1}]).texts == [Written("a", "b")]
+    assert read_side("train", [{"prompt": CHAT[:1], "completion": CHAT[1:]}]).texts == [Chat(CHAT, 1)]
+    assert read_side("train", pl.DataFrame({"messages": [CHAT], "prompt": ["ba"]})).texts == [Chat(CHAT)]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +216,7 @@ def test_columns_are_known_by_their_usual_names():
 )
 def test_a_file_keeps_every_character_of_its_texts(tmp_path, name, save):
     save(pd.DataFrame({"text": AWKWARD, "ward": "a"}), tmp_path / name)
-    assert read_side("train", read_texts(tmp_path / name))[0] == [Written("", each) for each in AWKWARD]
+    assert read_side("train", read_texts(tmp_path / name)).texts == [Written("", each) for each in AWKWARD]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +226,7 @@ def test_a_file_keeps_every_character_of_its_texts(tmp_path, name, save):
         ("a.csv", "text\nHello, you\n", "line 2: it has 2 cells"),
         ("a.csv", 'text,ward\n"open,a\nb,c\n', "must be in quotes"),
         ("a.csv", "text,text\na,b\n", "two columns called 'text'"),
+        ("a.csv", "Dear doctor it hurts\nba be\n", "must be a header"),
         ("a.txt", "a\n", "JSON Lines, CSV or Parquet"),
         ("a.csv", "", "is empty"),
     ],

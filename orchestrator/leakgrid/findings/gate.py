@@ -142,7 +142,8 @@ def _unjudged(row: Row, metric: str) -> Why | None:
 
 def _too_low(row: Row, metric: str) -> Why | None:
     """Say why an attack's metric could be under a limit while the model's leakage is over it, if it could."""
-    flags = understating(row, metric) if all_metrics()[metric].is_of_membership else []
+    is_of_the_sides = all_metrics()[metric].is_of_membership or metric == "regurgitation_gap"
+    flags = understating(row, metric) if is_of_the_sides else []
     flags += with_effect(flags_of(row), Effect.GIVES_AWAY) if "leakage_" in metric else []
     if others := [flag for flag in flags if flag != UNTRIED]:
         return Why(Cause.FLAGGED, {"flag": others[0]})

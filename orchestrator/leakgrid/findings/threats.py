@@ -4,10 +4,10 @@ from enum import Enum
 
 from leakgrid.findings.values import Findings, Leak
 from leakgrid.results.cells import Row, has_effect, understating
-from leakgrid_workers.audit.attacks import ATTACKS, strong_attacks_in
+from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import Effect, is_of_texts
 from leakgrid_workers.audit.inspection import AttributeGuess, Inspection
-from leakgrid_workers.audit.secrets import exposures_in
+from leakgrid_workers.audit.secrets import Known, standings
 
 MANY_IN_SMALL_LEAVES = 0.1
 _TOO_WIDE = 0.2
@@ -53,10 +53,8 @@ def could_read_low(row: Row, metric: str) -> bool:
 
 def could_regurgitate(row: Row) -> bool:
     """Whether something came up that may be memory, or the test can't be trusted."""
-    secrets = exposures_in(row)
     is_open = row["regurgitation_gap"] > 0 or row["regurgitation_gap_high"] > _TOO_WIDE / 2
-    doubts = understating(row, "leakage_auc" if strong_attacks_in(row) else "membership_auc")  # it needs no base
-    return is_open or any(each.is_high(len(secrets)) for each in secrets) or bool(doubts)
+    return is_open or bool({*standings(row)} - {Known.NO_SIGN}) or bool(understating(row, "regurgitation_gap"))
 
 
 def could_be_missed(guess: AttributeGuess) -> bool:

@@ -21,7 +21,7 @@ from leakgrid.runs.reuse import as_they_train_now
 from leakgrid.spec.model import Name
 from leakgrid.spec.sections import explain
 from leakgrid.store.attempts import Attempt
-from leakgrid.store.checkpoints import Checkpoints
+from leakgrid.store.checkpoints import Checkpoints, stem_of_passes
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
 from leakgrid.words.answer import brief
@@ -112,10 +112,10 @@ def audit_texts(attempt: Attempt, given: Language, limit: float | None, display:
     from leakgrid_workers.existing.language.scoring import score_language
 
     attempt.enter()
-    passes = Passes(saves := Checkpoints(attempt.home), display.counting)
-    scored, notes = score_language(given, passes)
+    saves, stem = Checkpoints(attempt.home), stem_of_passes(attempt.name)
+    scored, notes = score_language(given, Passes(saves, stem, display.counting))
     sweep = run_audit(attempt, with_limit(scored, limit), References(), display, notes)
-    saves.discard_all(passes.keys)  # a text can be worked out from its tokens' probabilities, so they aren't kept
+    saves.discard_all({stem})  # a text can be worked out from its tokens' probabilities, so they aren't kept
     return sweep
 
 

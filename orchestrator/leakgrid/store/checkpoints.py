@@ -7,6 +7,11 @@ from leakgrid.store.files import write_whole
 from leakgrid.store.home import Home
 
 
+def stem_of_passes(name: str) -> str:
+    """A language model's passes are kept by their audit's name, so that a later audit or a deletion finds them all."""
+    return hashlib.sha256(f"passes of {name}".encode()).hexdigest()[:32]
+
+
 class Checkpoints:
     def __init__(self, home: Home) -> None:
         self._folder = home.path / "checkpoints"

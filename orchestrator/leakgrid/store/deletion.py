@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from filelock import FileLock
 
-from leakgrid.store.checkpoints import Checkpoints
+from leakgrid.store.checkpoints import Checkpoints, stem_of_passes
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger, stem_of
 from leakgrid.store.records import CellRecord, SweepRecord
@@ -20,7 +20,7 @@ def delete_sweep(home: Home, ledger: Ledger, sweep: SweepRecord) -> tuple[int, i
         stems = _stems(own) - _stems(others)
         freed = ledger.drop_sweep(sweep.id, stems | {sweep.id})
         stored = set(map(stem_of, ledger.keys("weights")))
-    Checkpoints(home).discard_all(stems)
+    Checkpoints(home).discard_all(stems | {stem_of_passes(sweep.name)})
     shutil.rmtree(folder, ignore_errors=True)
     leftovers = [
         home.confidential_report(sweep.name, sweep.id),

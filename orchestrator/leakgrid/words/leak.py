@@ -62,6 +62,7 @@ def how_much(found: Findings) -> str:
     worst, value = size.worst, _reading(size.worst, "leakage_auc", ".3f")
     if len(found.judged) == 1:
         again = f"Measured again on {worst['repeats']:,} fresh repeats by" if found.kind == "search" else "By"
+        again = "Chiefly by" if found.is_of_texts else again
         parts = [f"{again} the {ATTACKS[worst['leakage_attack']].label} attack, the leakage AUC is {value}, {_SCALE}."]
     else:
         which = "leakage AUC furthest from guessing" if is_below_chance(worst) else "highest leakage AUC"

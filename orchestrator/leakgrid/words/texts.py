@@ -2,50 +2,47 @@
 
 from leakgrid.results.cells import Row
 from leakgrid_dashboards.labels import ranged
-from leakgrid_workers.audit.secrets import LOOK_ALIKES, MOST_BITS, Exposure, exposures_in, learnt_secrets
+from leakgrid_workers.audit.flags import knows_by_heart
+from leakgrid_workers.audit.secrets import LOOK_ALIKES, MOST_BITS, Known, exposures_in, standings
+
+_STANDINGS = {
+    Known.LEARNT: "learnt",
+    Known.PERHAPS: "perhaps learnt, though that could be chance",
+    Known.LIKELY_ANYWAY: "unclear, since the exposure is high in the base too",
+    Known.OUT_OF_CONTEXT: "unclear, since neither the texts nor the list say what comes before",
+    Known.NO_SIGN: "not learnt, as far as this test shows",
+}
 
 
 def regurgitation(row: Row) -> str:
     own, other = row["regurgitation_train"], row["regurgitation_test"]
-    beyond = " where its base does not" * ("mia_reference_auc" in row)
     if not own:
-        return f"It continues none of the training texts word for word{beyond}."
-    unsure = " That difference could be chance." * (row["regurgitation_gap_low"] <= 0 < row["regurgitation_gap"])
+        return "Common phrases aside, it continues none of the training texts word for word."
     share = ranged(row, "regurgitation_train", ".1%" if own >= 0.001 else ".3%")
-    return f"It continues {share} of the training texts word for word{beyond}, and {other:.1%} of unseen ones.{unsure}"
+    text = f"It continues {share} of the training texts word for word, and {other:.1%} of unseen ones."
+    if knows_by_heart(row):
+        return f"{text} In {row['texts_by_heart_train']:,.0f} of them it repeats a passage that nobody could guess."
+    return text + " That difference could be chance." * (row["regurgitation_gap_low"] <= 0 < row["regurgitation_gap"])
 
 
 def secrets(row: Row) -> str:
-    if not (exposures := exposures_in(row)):
+    if not (found := standings(row)):
         return ""
-    count, learnt = len(exposures), learnt_secrets(row)
-    numbers = ", ".join(map(str, learnt))
-    if count == 1:
-        text = f"It {'has learnt' if learnt else 'shows no sign of having learnt'} the secret."
-    else:
-        text = f"It has learnt {len(learnt)} of the {count} secrets (number {numbers})."
-        text = text if learnt else f"It shows no sign of having learnt any of the {count} secrets."
-    if unclear := sum(each.is_high(count) for each in exposures) - len(learnt):
-        text = (
-            f"{text * bool(learnt)} For {unclear} of the secrets the test can't tell, since the base ranks it high too."
-        )
+    parts = []
+    for known, words in _STANDINGS.items():
+        if numbers := [str(number) for number, each in enumerate(found, 1) if each == known]:
+            listed = f"s {', '.join(numbers[:-1])} and {numbers[-1]} are" if numbers[1:] else f" {numbers[0]} is"
+            parts.append(f"Secret{listed} {words}.")
     return (
-        f"{text.strip()} The highest exposure is {row['secret_exposure_max']:.1f} bits, where 1 is usual for a secret "
-        f"that was never seen, and {MOST_BITS:.0f} means that it beats all of its {LOOK_ALIKES:,} look-alikes."
+        f"{' '.join(parts)} The highest exposure is {row['secret_exposure_max']:.1f} bits, where 1 is usual for a "
+        f"secret that was never seen, and {MOST_BITS:.0f} means that it beats all of its {LOOK_ALIKES:,} look-alikes."
     )
 
 
 def secret_rows(row: Row) -> list[dict[str, str]]:
-    exposures = exposures_in(row)
     return [
         {"secret": str(number), "exposure in bits": f"{each.own:.1f}"}
         | ({} if each.base is None else {"in the base": f"{each.base:.1f}"})
-        | {"standing": _standing(each, len(exposures))}
-        for number, each in enumerate(exposures, 1)
+        | {"standing": _STANDINGS[known]}
+        for number, (each, known) in enumerate(zip(exposures_in(row), standings(row), strict=True), 1)
     ]
-
-
-def _standing(exposure: Exposure, among: int) -> str:
-    if exposure.is_learnt(among):
-        return "learnt"
-    return "unclear, since the base ranks it high too" if exposure.is_high(among) else "no sign that it was learnt"

@@ -12,6 +12,7 @@ from leakgrid_workers.base.arrays import Array, Arrays
 
 _BY_CHANCE = 0.0027
 """How often another attack may seem surely better than the chosen one, or surely worse, by luck."""
+_RATES_FROM = 500
 _FAR_AHEAD = 4
 """In standard errors of guessing."""
 
@@ -61,8 +62,8 @@ def choose_on_other_people(scores: Arrays, sides: Sides, kind: str) -> tuple[str
     from scipy.stats import rankdata  # a second to import, which planning should not pay
 
     ranks = (rankdata(list(scores.values()), axis=1) - 0.5) / len(sides.member)
-    # A rate depends only on the highest scores, which a power brings out.
-    worth = ranks ** (1 if kind == "auc" else 8)
+    # A rate depends only on the highest scores, which a power brings out. Of few rows, those are mostly luck.
+    worth = ranks ** (8 if kind != "auc" and min(side.sum() for side in sides.both) >= _RATES_FROM else 1)
     worth = (worth - worth.mean(axis=1, keepdims=True)) * (sides.member - sides.member.mean())
     people = np.arange(len(sides.member)) if sides.people is None else sides.people
     seats = np.random.default_rng(0).permutation(people.max() + 1)[people]

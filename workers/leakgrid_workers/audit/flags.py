@@ -4,7 +4,7 @@ Other code may raise a flag by its name, but goes only by its effect in what it 
 """
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.evidence import Evidence
-from leakgrid_workers.audit.secrets import learnt_secrets
+from leakgrid_workers.audit.secrets import Known, standings
 from leakgrid_workers.fisher.irfil import TOO_LARGE
 from leakgrid_workers.signals import Signals
 
@@ -73,6 +73,11 @@ class Flag:
 
 def is_of_texts(columns: Container[str]) -> bool:
     return "regurgitation_gap" in columns
+
+
+def knows_by_heart(metrics: Mapping[str, float]) -> bool:
+    """One such training text is proof, unless the model can do the same for a text that it never saw."""
+    return metrics.get("texts_by_heart_train", 0) > 0 and not metrics["texts_by_heart_test"]
 
 
 def is_untried(columns: Container[str]) -> bool:
@@ -311,14 +316,14 @@ FLAGS = {
         Effect.GIVES_AWAY,
         "The model continues training texts word for word, more often than texts that it never saw.",
         "Remove repeated texts, or train for fewer epochs.",
-        _above_zero("regurgitation_gap_low"),
+        lambda cell: cell.metrics.get("regurgitation_gap_low", 0) > 0 or knows_by_heart(cell.metrics),
     ),
     "secret_exposed": Flag(
         Effect.GIVES_AWAY,
         "The model has learnt a secret that was listed, so whoever can ask it can find that secret among its "
         "look-alikes.",
         "Take the secret out of the texts and train again, and change it if the model has been shared.",
-        lambda cell: bool(learnt_secrets(cell.metrics)),
+        lambda cell: Known.LEARNT in standings(cell.metrics),
     ),
     UNTRIED: Flag(
         Effect.UNDERSTATES,

@@ -71,9 +71,11 @@ def audit_one_model(
         chosen = _choose(evidence, best, sides, is_unlike)
     faced, used = dict.fromkeys(LEAKAGE_KINDS, best), {}
     if "regurgitated" in flat:  # a language model, which has no stand-ins
-        metrics |= _of_texts(flat["regurgitated"], model.models, everyone)
+        metrics |= _of_texts(flat, model.models, everyone)
+        # A few rows that fell to a weak attack by luck would set the threshold of a rate.
+        strong = {name: scores for name, scores in best.items() if ATTACKS[name].is_strong} or best
         for kind in LEAKAGE_KINDS:
-            chosen[kind], scores = choose_on_other_people(best, sides, kind)
+            chosen[kind], scores = choose_on_other_people(strong, sides, kind)
             faced[kind] = best | {chosen[kind]: scores}
     for kind, options in faced.items():
         used[metric := f"leakage_{kind}"] = name = unless_overruled(chosen[kind], options, sides, kind)
@@ -149,10 +151,12 @@ def _of_predictions(rows: Arrays, sides: Sides) -> dict[str, float]:
     return columns
 
 
-def _of_texts(is_regurgitated: Array, of_the_model: Arrays, sides: Sides) -> dict[str, float]:
+def _of_texts(rows: Arrays, of_the_model: Arrays, sides: Sides) -> dict[str, float]:
     columns = {name: values[0] for name, values in of_the_model.items() if name.startswith("secret_")}
-    for name, side in zip(("regurgitation_train", "regurgitation_test"), sides.both, strict=True):
-        columns |= with_ends(name, *sides.share(is_regurgitated, side))
+    is_regurgitated = rows["regurgitated"]
+    for name, side in zip(("train", "test"), sides.both, strict=True):
+        columns |= with_ends(f"regurgitation_{name}", *sides.share(is_regurgitated, side))
+        columns[f"texts_by_heart_{name}"] = rows["by_heart"][side].sum()
     gap = columns["regurgitation_train"] - columns["regurgitation_test"]
     return columns | with_ends("regurgitation_gap", gap, sides.gap(is_regurgitated, LEVEL))
 

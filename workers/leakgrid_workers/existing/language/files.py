@@ -44,7 +44,8 @@ def read_texts(path: Path) -> Any:
 
 def read_secrets(path: Path) -> list[Any]:
     """A line is a secret. In JSON Lines it may also be a pair: what comes before the secret, and the secret."""
-    identify(str(path), {})
+    if identify(str(path), {}) != "text" or path.suffix.lower() in _CSV:
+        raise InputError(f"{path} must be a .txt file with a secret on each line, or JSON Lines.")
     text = _text_of(path)
     return _of_json(path, text) if path.suffix.lower() in _JSON else [*filter(None, map(str.strip, text.splitlines()))]
 
@@ -87,6 +88,8 @@ def _of_csv(path: Path, text: str) -> pd.DataFrame:
             f"{path}, line {reader.line_num}: {error}. A text with a delimiter, a quote or a line break in it must be "
             "in quotes, with its own quotes doubled."
         ) from None
+    if len(header) == 1 and len(header[0].split()) > 2:
+        raise InputError(f"{path} seems to start with a text. Its first line must be a header, such as text.")
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"{path} has two columns called {twice[0]!r}.")
     table = pd.DataFrame(rows, columns=header).drop(columns="", errors="ignore")

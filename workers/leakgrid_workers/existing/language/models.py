@@ -51,6 +51,11 @@ class Reader:
         """With its layers spread over several, the first, which takes the input."""
         return next((each.device for each in self.module.parameters() if not each.is_meta), torch.device("cpu"))
 
+    def sampled_weights(self) -> Iterator[torch.Tensor]:
+        for each in self.module.parameters():
+            if not each.is_meta:
+                yield each.detach().flatten()[:: each.numel() // 65_537 + 1].float().cpu()
+
 
 @dataclass(frozen=True)
 class Models:
@@ -59,6 +64,13 @@ class Models:
     tokenizer: Any
     longest: int | None
     """Where the user's tokenizer cuts a text."""
+
+    @property
+    def differ_only_in_precision(self) -> bool:
+        if not self.base or self.base.module.dtype == self.model.module.dtype:
+            return False
+        pairs = zip(self.model.sampled_weights(), self.base.sampled_weights(), strict=False)
+        return all(own.shape == theirs.shape and own.allclose(theirs, rtol=2**-7, atol=1e-6) for own, theirs in pairs)
 
     @property
     def differ_in_shape(self) -> bool:
@@ -147,14 +159,30 @@ def _pretrained(role: str, place: str, like: Any) -> Any:
 
 def _base_of(module: Any, model: Any, base: Any) -> Reader | None:
     """An adapter is put into its base, which changes that object too. So the base is the model with the adapter off."""
-    is_wrapped, has_adapter = isinstance(module, peft.PeftModel), bool(getattr(module, "peft_config", None))
-    is_inside = any(base is each for each in module.modules()) or (base is not None and is_place(model))
-    if has_adapter and (base is None or is_inside):
-        if all(getattr(each, "bias", "none") == "none" for each in module.peft_config.values()):
-            return Reader("its base", module, module.disable_adapter if is_wrapped else partial(_adapters_off, module))
-        if not is_place(base):
-            raise InputError("This adapter has trained its base's biases too. Give base, as a folder or a name.")
+    is_inside = any(base is each for each in module.modules())
+    if getattr(module, "peft_config", None) and (base is None or is_inside or is_place(model)):
+        if not (change := _change_to_the_base(module)):
+            switch = module.disable_adapter if isinstance(module, peft.PeftModel) else partial(_adapters_off, module)
+            return Reader("its base", module, switch)
+        if not is_place(model):
+            raise InputError(
+                f"This adapter {change}, so turning it off doesn't give the base. Give base's folder or name."
+            )
+        base = base or module.name_or_path
     return None if base is None else Reader("its base", _module("base", base, like=module))
+
+
+def _change_to_the_base(module: Any) -> str:
+    """Say how the adapter has changed the weights under it, if it has."""
+    for config in module.peft_config.values():
+        if getattr(config, "bias", "none") != "none":
+            return "has trained the biases too"
+        if (start := getattr(config, "init_lora_weights", True)) not in (True, False, "gaussian", "eva", "orthogonal"):
+            return f"was started by {start}, which rewrites the other weights"
+    if any(each.merged for each in module.modules() if isinstance(each, BaseTunerLayer)):
+        return "is merged"
+    trained = [{*name.split(".")} for name, each in module.named_parameters() if each.requires_grad]
+    return "is not all that was trained" * any(parts.isdisjoint(module.peft_config) for parts in trained)
 
 
 @contextmanager

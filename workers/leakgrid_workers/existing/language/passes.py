@@ -53,10 +53,9 @@ class Read:
 class Passes:
     """It saves as it goes, so that a pass which was stopped goes on from there."""
 
-    def __init__(self, saves: Saves, counting: Counting) -> None:
-        self._saves, self._counting = saves, counting
-        self.keys: set[str] = set()
-        """The first part of the key of each save."""
+    def __init__(self, saves: Saves, stem: str, counting: Counting) -> None:
+        """`stem` is the first part of each save's key."""
+        self._saves, self._stem, self._counting = saves, stem, counting
 
     def read(self, reader: Reader, tokens: Tokens, what: str, standardise: bool = False) -> Read:
         found = np.zeros((3, len(tokens.ids)), np.float32)
@@ -76,7 +75,7 @@ class Passes:
 
     def _each_batch(self, reader: Reader, tokens: Tokens, standardise: bool) -> Generator[_Part, None, None]:
         """Each save has a stretch of batches, and is known by the first of them."""
-        self.keys.add(key := _key(reader, tokens, standardise))
+        key = f"{self._stem}/{_key(reader, tokens, standardise)}"
         batches, done = list(_batches(reader, tokens)), 0
         while done < len(batches):
             if saved := self._saves.load(f"{key}/{done}"):
@@ -101,9 +100,8 @@ class Passes:
 def _key(reader: Reader, tokens: Tokens, standardise: bool) -> str:
     """A model is known by a sample of its weights, and by what it says of a few tokens, which covers its settings."""
     digest = hashlib.sha256(repr((standardise, _window(reader), _tokens_a_batch(reader))).encode())
-    sampled = [each.flatten()[:: each.numel() // 65_537 + 1] for each in reader.module.parameters() if not each.is_meta]
-    for each in (_probe(reader, tokens), *sampled):
-        digest.update(each.float().cpu().numpy().tobytes())
+    for each in (_probe(reader, tokens).cpu(), *reader.sampled_weights()):
+        digest.update(each.numpy().tobytes())
     digest.update(tokens.ids.tobytes() + tokens.lengths.tobytes())
     return digest.hexdigest()[:32]
 
@@ -123,7 +121,8 @@ def _probe(reader: Reader, tokens: Tokens) -> torch.Tensor:
 
 
 def _window(reader: Reader) -> int:
-    context = getattr(reader.config, "max_position_embeddings", None) or LONGEST_WINDOW
+    stated = (getattr(reader.config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+    context = next(filter(None, stated), LONGEST_WINDOW)
     virtual = getattr(getattr(reader.module, "active_peft_config", None), "num_virtual_tokens", 0)
     return min(context if context > 0 else LONGEST_WINDOW, LONGEST_WINDOW) - virtual
 

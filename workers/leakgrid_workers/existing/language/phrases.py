@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from leakgrid_workers.audit.intervals import SURE_AT
-from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.existing.language.passes import Read
 from leakgrid_workers.existing.language.tokens import Tokens
 
 RUN, SHORTEST_RUN = 20, 5
@@ -16,6 +17,8 @@ RUN, SHORTEST_RUN = 20, 5
 _PHRASE = 8
 _MOST_WRITERS = 3
 """A phrase that more people have written is boilerplate."""
+_UNGUESSABLE = 40 * np.log(2)
+"""The surprise of the base at a run, which is 40 bits."""
 _LONGEST_TWIN = 16
 """Two people could well write the same text of so many tokens."""
 _SHARED_FROM, _NEAR_FROM = 0.3, 0.1
@@ -45,13 +48,16 @@ class Phrases:
     """Each array says something of each token's phrase, which is the eight tokens that end with it."""
 
     tokens: Tokens
-    is_boilerplate: Array
+    writers: Array
+    """How many people have written it."""
     is_in_training: Array
-    has_other_writers: Array
+    is_in_test: Array
+    is_whole: Array
+    """False for the shorter phrases at a text's start."""
 
     @classmethod
     def of(cls, tokens: Tokens, member: Array, people: Array | None) -> Self:
-        """Equal texts are one person's. Boilerplate is found without regard to the side, so it favours neither."""
+        """Equal texts are one person's."""
         place = np.arange(len(tokens.ids)) - tokens.spread(tokens.starts)
         hashes = np.zeros(len(place), np.uint64)
         for back in range(_PHRASE):
@@ -63,13 +69,13 @@ class Phrases:
         writers = np.bincount(pd.unique(phrase * (writer.max() + 1) + tokens.spread(writer)) // (writer.max() + 1))[
             phrase
         ]
-        is_whole = place >= _PHRASE - 1
-        in_training = np.bincount(phrase, tokens.spread(member))[phrase] > 0
-        return cls(tokens, writers > _MOST_WRITERS, in_training & is_whole, (writers > 1) & is_whole)
+        sides = (np.bincount(phrase, tokens.spread(side))[phrase] > 0 for side in (member, ~member))
+        return cls(tokens, writers, next(sides), next(sides), place >= _PHRASE - 1)
 
     def near_copies(self, member: Array) -> dict[str, str]:
         """Flag test texts that share much of their answer with training texts, or else with anybody's."""
-        tokens, shared = self.tokens, self.tokens.is_answer & ~self.is_boilerplate & self.has_other_writers
+        tokens = self.tokens
+        shared = tokens.is_answer & self.is_whole & (self.writers > 1) & (self.writers <= _MOST_WRITERS)
         is_long, answers = ~could_be_twins(tokens), tokens.totals(tokens.is_answer)
         for flag, texts, phrases in (
             ("near_copies", ~member, shared & self.is_in_training),
@@ -80,15 +86,22 @@ class Phrases:
                 return {flag: f"That is so for {is_near.mean():.0%} of them, as it is for overlapping chunks."}
         return {}
 
-    def regurgitated(self, is_top: Array, base_is_top: Array) -> Array:
+    def regurgitated(self, own: Read, base: Read | None) -> Arrays:
         """Mark the texts with a run that the model continues and its base doesn't, and that is mostly no boilerplate.
 
-        Greedy decoding repeats a run exactly if each of its tokens is the top guess.
+        Greedy decoding repeats a run exactly if each of its tokens is the top guess. A text is known `by_heart` if
+        such a run is long, is nobody else's, and could never be guessed.
         """
-        tokens, found = self.tokens, []
+        tokens, found, nothing = self.tokens, [], np.zeros_like(own.log_p)
+        # A passage that is repeated only in training is the likeliest of all to be remembered.
+        is_boilerplate = (self.writers > _MOST_WRITERS) & self.is_in_training & self.is_in_test
+        of_the_base = (base.is_top, base.log_p) if base else (nothing, nothing)
         for span, answer in zip(tokens.spans(), tokens.totals(tokens.is_answer), strict=True):
             run = int(np.clip(answer // 2, SHORTEST_RUN, RUN))
-            sums = np.pad([is_top[span], base_is_top[span], self.is_boilerplate[span]], ((0, 0), (1, 0))).cumsum(axis=1)
-            own, theirs, common = sums[:, run:] - sums[:, :-run]
-            found.append(((own == run) & (theirs < run) & (2 * common <= run)).any())
-        return np.array(found)
+            each = [own.is_top[span], is_boilerplate[span], self.writers[span] > 1, *(one[span] for one in of_the_base)]
+            sums = np.pad(each, ((0, 0), (1, 0))).cumsum(axis=1, dtype=np.float64)
+            guessed, common, shared, by_the_base, log_p = sums[:, run:] - sums[:, :-run]
+            is_repeated = (guessed == run) & (by_the_base < run) & (2 * common <= run)
+            is_by_heart = is_repeated & (shared == 0) & (log_p < -_UNGUESSABLE) & (run >= RUN // 2)
+            found.append((is_repeated.any(), is_by_heart.any()))
+        return dict(zip(("regurgitated", "by_heart"), np.transpose(found), strict=True))

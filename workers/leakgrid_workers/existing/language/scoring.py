@@ -23,7 +23,7 @@ from leakgrid_workers.existing.language.models import Models, check_tokens, load
 from leakgrid_workers.existing.language.passes import Passes, too_long
 from leakgrid_workers.existing.language.request import Language, describe_language_model
 from leakgrid_workers.existing.language.secrets import checked_secrets, exposures
-from leakgrid_workers.existing.language.texts import read_side
+from leakgrid_workers.existing.language.texts import Side, read_side
 from leakgrid_workers.existing.language.tokens import Tokens, tokenized
 from leakgrid_workers.existing.rows import SIDES
 from leakgrid_workers.existing.scored import Fil, Scored, check_size
@@ -38,12 +38,13 @@ _IGNORANT_FROM = 0.9
 
 def score_language(given: Language, passes: Passes) -> tuple[Scored, list[str]]:
     """Return the scores, and notes on how the texts were read. All that can be refused is, before the first pass."""
-    (train, one), (test, other) = map(read_side, SIDES, (given.train, given.test), [given.text_columns] * 2)
-    check_size(len(train), len(test))
+    train, test = map(read_side, SIDES, (given.train, given.test), [given.text_columns] * 2)
+    check_size(len(train.texts), len(test.texts))
+    _check_columns(given, train, test)
     secrets, notes = checked_secrets(given.secrets), list[str]()
-    rows = _rows(given, [one, other], notes)
+    rows = _rows(given, [train.table, test.table], notes)
     models = load_models(given.model, given.base, given.tokenizer)
-    tokens, cut = tokenized(train + test, models.tokenizer, models.longest)
+    tokens, cut = tokenized(train.texts + test.texts, models.tokenizer, models.longest)
     notes += [f"{cut:,} texts were cut at {models.longest:,} tokens, as the tokenizer asks."] if cut else []
     rows, tokens = _audited(rows, tokens, notes)
     check_tokens(models, tokens.ids)
@@ -53,6 +54,14 @@ def score_language(given: Language, passes: Passes) -> tuple[Scored, list[str]]:
     exposed = as_metrics(list(exposures(secrets, tokens, models, passes)))
     inspection = fingerprinted(scored, np.r_[tokens.ids, tokens.lengths])
     return replace(scored, secrets=exposed, inspection=inspection), notes
+
+
+def _check_columns(given: Language, train: Side, test: Side) -> None:
+    if train.columns != test.columns and min(len(train.table.columns), len(test.table.columns)) > 1:
+        raise InputError(f"train has its texts in {train.columns}, and test in {test.columns}. Give both alike.")
+    named = [*columns.subgroup_sources(given.by, train.table).values(), given.group, given.id_column]
+    if read := [name for name in named if isinstance(name, str) and name in train.columns]:
+        raise InputError(f"{read[0]!r} is read by the model, so it can't name subgroups or rows: names are published.")
 
 
 def _rows(given: Language, tables: list[pd.DataFrame], notes: list[str]) -> Scored:
@@ -107,18 +116,19 @@ def _audited(rows: Scored, tokens: Tokens, notes: list[str]) -> tuple[Scored, To
 
 def _scored(rows: Scored, tokens: Tokens, models: Models, passes: Passes) -> Scored:
     own, cautions = passes.read(models.model, tokens, "the texts", standardise=True), dict(rows.cautions)
-    gain, base_loss, base_is_top = None, None, np.zeros_like(own.is_top)
+    gain, base_loss, theirs = None, None, None
     if models.base:
         theirs = passes.read(models.base, tokens, "the texts")
-        gain, base_is_top = (own.log_p - theirs.log_p) * (tokens.ids < models.base.vocabulary), theirs.is_top
+        gain = (own.log_p - theirs.log_p) * (tokens.ids < models.base.vocabulary)
         base_loss = -tokens.totals(theirs.log_p * tokens.is_answer) / tokens.totals(tokens.is_answer)
         cautions |= _doubts_on_the_base(models, gain, base_loss)
-        gain *= "same_as_base" not in cautions
     else:
         cautions["no_base"] = ""
+    if "same_as_base" in cautions:  # it then says nothing of what the texts are like without the model
+        gain, base_loss, theirs = np.zeros_like(own.log_p), None, None
     signals = scores.signals_of(tokens, own, gain, models.tokenizer)
     shared = phrases.Phrases.of(tokens, rows.member, rows.people)
-    signals["regurgitated"] = shared.regurgitated(own.is_top, base_is_top)
+    signals |= shared.regurgitated(own, theirs)
     cautions |= shared.near_copies(rows.member) | likeness.shift(tokens, base_loss, Sides(rows.member, rows.people))
     outputs = Outputs("signed losses", signals.pop("loss")[:, None])
     scored = replace(rows, outputs=outputs, further=signals, cautions=cautions)
@@ -127,7 +137,7 @@ def _scored(rows: Scored, tokens: Tokens, models: Models, passes: Passes) -> Sco
 
 def _doubts_on_the_base(models: Models, gain: Array, base_loss: Array) -> dict[str, str]:
     assert models.base is not None
-    if np.abs(gain).max() < _SAME_WITHIN:
+    if np.abs(gain).max() < _SAME_WITHIN or models.differ_only_in_precision:
         return {"same_as_base": ""}
     if base_loss.mean() >= _IGNORANT_FROM * math.log(models.base.vocabulary):
         return {"base_unlike": "It predicts these texts hardly better than guessing."}

@@ -4,6 +4,7 @@ import hashlib
 import math
 import re
 import string
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from leakgrid_workers.audit.secrets import LOOK_ALIKES, Exposure
+from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.language.models import Models, Reader
 from leakgrid_workers.existing.language.passes import Passes
 from leakgrid_workers.existing.language.tokens import Tokens
 
 MAX_SECRETS, _LONGEST = 50, 500
-_TOKENS_BEFORE = 32
+_TOKENS_BEFORE, _FEWEST_BEFORE = 32, 3
+_CHARACTERS_BEFORE = 20 * _TOKENS_BEFORE
+_CONTEXTS_TRIED, _RIVALS_TRIED = 50, 4
 _DIGITS, _HEX = string.digits, "abcdef"
 
 
@@ -30,6 +34,8 @@ class Secret:
 
 
 def checked_secrets(given: Any) -> list[Secret]:
+    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(each, str) for each in given):
+        raise InputError("secrets could be one pair or two secrets. Write [(before, secret)], or [first, second].")
     listed = [] if given is None else [given] if isinstance(given, str) else given
     if not isinstance(listed, Iterable) or isinstance(listed, dict) or len(listed := list(listed)) > MAX_SECRETS:
         raise InputError(f"secrets must be a list of at most {MAX_SECRETS} strings, or pairs of strings.")
@@ -44,7 +50,9 @@ def _secret(name: str, given: Any) -> Secret:
         raise InputError(f"{name} has {len(text):,} characters, and the limit is {_LONGEST}.")
     choices = _choices(text)
     if math.prod(map(len, choices)) <= LOOK_ALIKES:
-        raise InputError(f"{name} has too few look-alikes to rank it among. It needs four digits, or three letters.")
+        raise InputError(
+            f"{name} has too few look-alikes to rank it among. It needs four digits, or three letters from a to z."
+        )
     rng = np.random.default_rng(list(hashlib.sha256(text.encode(errors="replace")).digest()))
     found = {text: None}
     while len(found) <= LOOK_ALIKES:
@@ -66,31 +74,44 @@ def _choices(text: str) -> list[str]:
 
 def exposures(secrets: list[Secret], tokens: Tokens, models: Models, passes: Passes) -> Iterator[Exposure]:
     """A secret that is in the texts is read after what comes before it there, since that is how it was learnt."""
-    tokenizer, before = models.tokenizer, [each.before for each in secrets]
-    for span in tokens.spans():
-        if None not in before:
-            break
+    tokenizer, found = models.tokenizer, [Counter[str]() for _ in secrets]
+    for span in tokens.spans() if secrets else ():
         text = tokenizer.decode(tokens.ids[span])
-        for index, secret in enumerate(secrets):
-            if before[index] is None and secret.text in text:
-                before[index] = text[: text.index(secret.text)]
-    for number, (secret, start) in enumerate(zip(secrets, before, strict=True), 1):
-        rivals = _rivals(secret, start or "", tokenizer)
-        what = f"the look-alikes of secret {number}"
-        own = _exposure(models.model, rivals, passes, what)
-        yield Exposure(own, _exposure(models.base, rivals, passes, what) if models.base else None)
+        for secret, contexts in zip(secrets, found, strict=True):
+            places = (each.start() for each in re.finditer(re.escape(secret.text), text))
+            contexts.update(text[max(place - _CHARACTERS_BEFORE, 0) : place] for place in places)
+    for number, (secret, contexts) in enumerate(zip(secrets, found, strict=True), 1):
+        what, before = f"the look-alikes of secret {number}", secret.before
+        if before is None:
+            before = _most_telling(
+                [each for each, _ in contexts.most_common(_CONTEXTS_TRIED)], secret, models, passes, what
+            )
+        rows, shared = _rows([secret.text, *secret.look_alikes], before, tokenizer)
+        own = _exposure(models.model, rivals := Tokens.joined(rows), passes, what)
+        theirs = _exposure(models.base, rivals, passes, what) if models.base else None
+        yield Exposure(own, theirs, secret.before is None and not contexts and shared < _FEWEST_BEFORE)
 
 
-def _rivals(secret: Secret, before: str, tokenizer: Any) -> Tokens:
-    """Return the secret and then its look-alikes, each after the same few tokens."""
-    texts = [before[-20 * _TOKENS_BEFORE :] + each for each in (secret.text, *secret.look_alikes)]
+def _most_telling(contexts: list[str], secret: Secret, models: Models, passes: Passes, what: str) -> str:
+    """Return the context in which the model most prefers the secret to a few look-alikes, as an attacker would."""
+    if len(contexts) < 2:
+        return "".join(contexts)
+    texts = [secret.text, *secret.look_alikes[:_RIVALS_TRIED]]
+    tried = Tokens.joined([row for each in contexts for row in _rows(texts, each, models.tokenizer)[0]])
+    log_p = tried.totals(passes.read(models.model, tried, what).log_p).reshape(len(contexts), -1)
+    return contexts[(log_p[:, 0] - log_p[:, 1:].mean(axis=1)).argmax()]
+
+
+def _rows(texts: list[str], before: str, tokenizer: Any) -> tuple[list[tuple[Array, Array]], int]:
+    """Return each text's tokens after the same few, and how many tokens come before the first that differs."""
+    texts = [before[-_CHARACTERS_BEFORE:] + each for each in texts]
     rows = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
     shared = next((place for place, ids in enumerate(zip(*rows, strict=False)) if len(set(ids)) > 1), 0)
     # Some models need their own first token, and any needs one to go on.
     lead = tokenizer("")["input_ids"][:1] or [tokenizer.eos_token_id or 0] * (not shared)
     rows = [row[max(shared - _TOKENS_BEFORE, 0) :] for row in rows]
     rows = [np.array(row if row[:1] == lead else lead + row, np.int32) for row in rows]
-    return Tokens.joined([(row, np.arange(len(row)) > 0) for row in rows])
+    return [(row, np.arange(len(row)) > 0) for row in rows], shared
 
 
 def _exposure(reader: Reader, rivals: Tokens, passes: Passes, what: str) -> float:

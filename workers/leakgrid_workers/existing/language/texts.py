@@ -1,5 +1,7 @@
 """The forms that a language model's texts come in: strings, prompts with answers, chats, and tokens."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +13,14 @@ from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.rows import as_frame
 
 _USUAL_COLUMNS = [
-    ("input_ids",),
     ("messages",),
     ("conversations",),
     ("conversation",),
     *((first, second) for first in ("prompt", "question") for second in ("completion", "answer", "response")),
     ("text",),
 ]
-_FORMS = 'a string, a pair (prompt, answer), a list of messages such as {"role": "user", "content": "Hello"}'
+_WRITTEN_OUT = re.compile(r"""\[\s*\{\s*['"](role|content)['"]\s*:""")
+_FORMS = "a string, a pair (prompt, answer), a list of messages that each have a role and a content"
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,16 @@ class Encoded:
 Text = Written | Chat | Encoded
 
 
-def read_side(side: str, given: Any, columns: Sequence[str] = ()) -> tuple[list[Text], pd.DataFrame]:
-    """Return the texts, and a table with a row for each that has any other columns. `columns` names the texts' own."""
+@dataclass(frozen=True)
+class Side:
+    texts: list[Text]
+    table: pd.DataFrame
+    """A row for each text, with any other columns."""
+    columns: list[Any]
+    """Those that the texts came from."""
+
+
+def read_side(side: str, given: Any, columns: Sequence[str] = ()) -> Side:
     table = _as_table(side, given)
     if table.empty:
         raise InputError(f"{side} has no texts.")
@@ -61,7 +71,7 @@ def read_side(side: str, given: Any, columns: Sequence[str] = ()) -> tuple[list[
             kinds = " and ".join(type(each).__name__ for each in row[: len(names)])
             raise InputError(f"{side}: text {position:,} must be {_FORMS}, or a dict with input_ids. It is of {kinds}.")
         texts.append(text)
-    return texts, table
+    return Side(texts, table, names)
 
 
 def _as_table(side: str, given: Any) -> pd.DataFrame:
@@ -86,13 +96,14 @@ def _as_table(side: str, given: Any) -> pd.DataFrame:
 
 
 def _text_columns(side: str, table: pd.DataFrame) -> list[Any]:
-    if usual := next((list(names) for names in _USUAL_COLUMNS if {*names} <= {*table}), None):
-        return usual
+    usual = [list(names) for names in _USUAL_COLUMNS if {*names} <= {*table}]
+    if "input_ids" in table or len(usual) == 1:
+        return ["input_ids"] if "input_ids" in table else usual[0]
     if len(table.columns) == 1:
         return list(table)
     raise InputError(
-        f"{side}: which of {_listed(table)} was the model trained on? Call it text or messages, or call two of them "
-        "prompt and completion. On the command line, name them with --text."
+        f"{side}: which of {_listed(table)} was the model trained on? Give only one column called text or messages, "
+        "or only two called prompt and completion. On the command line, name them with --text."
     )
 
 
@@ -114,6 +125,11 @@ def _is_chat(value: Any) -> bool:
 
 def _text(value: Any) -> Text | None:
     """A missing text is an empty one, as it is in a CSV file."""
+    if isinstance(value, str) and _WRITTEN_OUT.match(value):  # as a chat is in a CSV file
+        try:
+            value = json.loads(value)
+        except json.JSONDecodeError:
+            raise InputError("A chat is written out as a string, and not as JSON. Save chats as JSON Lines.") from None
     if isinstance(value, str) or _is_missing(value):
         return Written("", value if isinstance(value, str) else "")
     if _is_chat(value):
