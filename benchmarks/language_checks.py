@@ -60,15 +60,8 @@ def peak_bytes(folder: Path, texts: list[str], home: Path) -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def main(data: Path, folder: Path, scratch: Path) -> None:
-    tokenizer, tuned = AutoTokenizer.from_pretrained(BASE), folder / "full-3"
-    texts = conversations(data, tokenizer)
-    questions = pd.read_csv(data / "banking77" / "train.csv")["text"].sample(4000, random_state=0).tolist()
-    for count in (400, 4000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-            peak = apart.submit(peak_bytes, tuned, questions[:count], scratch / str(count)).result()
-        print(f"{count:,} texts: a peak of {peak / 1e9:.2f} GB", flush=True)
-
+def speed(tuned: Path, texts: list[str], scratch: Path) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(BASE)
     models = [AutoModelForCausalLM.from_pretrained(each).eval() for each in (tuned, BASE)]
     ids = torch.tensor([each[:64] for each in tokenizer(texts[:400])["input_ids"]])
     batch = min((4, 8, 16, 32), key=lambda size: bare_seconds(models[:1], ids[:64], size))
@@ -81,10 +74,27 @@ def main(data: Path, folder: Path, scratch: Path) -> None:
             f"two bare passes in batches of {batch}: {bare:.1f} s. The audit: {whole:.1f} s, {whole / bare:.2f} times"
         )
 
+
+def memory(tuned: Path, texts: list[str], scratch: Path) -> None:
+    for count in (400, 4000):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+            peak = apart.submit(peak_bytes, tuned, texts[:count], scratch / str(count)).result()
+        print(f"{count:,} texts: a peak of {peak / 1e9:.2f} GB", flush=True)
+
+
+def no_leak(tuned: Path, unseen: list[str], questions: list[str], scratch: Path) -> None:
     for name, model in (("a model that was tuned on other texts", tuned), ("the base as the model", BASE)):
-        print(f"{name}: {coverage(model, texts[200:], scratch / name):.1%} of the intervals cover 0.5", flush=True)
-    flags = leakgrid.audit(tuned, texts[200:300], questions[:100], base=BASE, home=scratch / "two", progress=False)
-    print("conversations against bank questions:", flags.results()["flags"][0])
+        print(f"{name}: {coverage(model, unseen, scratch / name):.1%} of the intervals cover 0.5", flush=True)
+    audit = leakgrid.audit(tuned, unseen[:100], questions[:100], base=BASE, home=scratch / "two", progress=False)
+    print("conversations against bank questions:", audit.results()["flags"][0])
+
+
+def main(data: Path, folder: Path, scratch: Path) -> None:
+    tuned, texts = folder / "full-3", conversations(data, AutoTokenizer.from_pretrained(BASE))
+    questions = pd.read_csv(data / "banking77" / "train.csv")["text"].sample(4000, random_state=0).tolist()
+    memory(tuned, questions, scratch)  # first, since a child starts with its parent's peak
+    speed(tuned, texts, scratch)
+    no_leak(tuned, texts[200:], questions, scratch)
 
 
 if __name__ == "__main__":

@@ -90,6 +90,7 @@ def render_audit(contents: AuditContents, figures: Specs) -> str:
         | {column: interval_text(result, f"mia_{name}_{kind}", form) for kind, (column, form) in kinds.items()}
         for name, title in contents.attacks.items()
     ]
+    attacks = [{name: row[name] for name in row if any(each[name] for each in attacks)} for row in attacks]
     return render_page(
         "audit.html",
         contents=contents,

@@ -90,8 +90,9 @@ def exposed_rows(contents: Heading, exposed: pd.DataFrame, cell: dict[Any, Any])
     scores |= {"loss": "loss", "fil": fil_name(cell)}
     scores = {name: title for name, title in scores.items() if name in exposed and exposed[name].notna().any()}
     names = {"example_id": "id", "person": "person", "label": "label"}
+    names = {name: title for name, title in names.items() if name in exposed and exposed[name].notna().any()}
     rows = [
-        {title: str(row[name]) for name, title in names.items() if name in row}
+        {title: str(row[name]) for name, title in names.items()}
         | {"unseen rows accused with it": number(row["false_positive_rate"], ".2%")}
         | {title: number(row[name], ".3g") for name, title in scores.items()}
         for row in exposed.head(MAX_ROWS).to_dict("records")

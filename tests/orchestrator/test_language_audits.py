@@ -235,6 +235,12 @@ def test_the_owner_sees_the_most_exposed_texts_with_their_telling_tokens_marked(
     assert page.blockquote.text == train[top["example_id"][0]]
     assert page.blockquote.mark
     assert not page.bi
+    assert "nan" not in page.select_one("#exposed table").text
+
+
+def test_what_every_text_has_is_not_marked(of_texts):
+    model, train, test = by_heart()
+    assert all(text.startswith(HEADER) for text in of_texts(train, test, model).most_exposed()["text"])
 
 
 def test_an_audit_that_was_stopped_goes_on_from_there(of_texts, monkeypatch, tmp_path):

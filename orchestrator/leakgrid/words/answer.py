@@ -34,8 +34,8 @@ _STEPS = {
     Step.IMPROVE: "Find the most accurate settings that leak less: "
     "`leakgrid.improve(model, train, test, max_leakage={limit})`.",
     Step.FORECAST: "Ask whether more rows would do it: `leakgrid.forecast(model, train, test).rows_for({limit})`.",
-    Step.TUNE_LESS: "To leak less, take secrets and repeats out of the texts, and train for fewer epochs or at a lower "
-    "rate. Only DP-SGD comes with a guarantee.",
+    Step.TUNE_LESS: "To leak less, take secrets and duplicates out of the texts, and train for fewer epochs or at a "
+    "lower rate. Only DP-SGD comes with a guarantee.",
     Step.CHECK_LIMIT: "The fresh repeats don't confirm the limit. Raise `search.fresh_repeats`, or search "
     "with a lower one.",
     Step.REDUCE: "{least}If that is too much for your data, don't release: train on more rows, or compare defences "

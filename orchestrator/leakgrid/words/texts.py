@@ -21,7 +21,7 @@ def regurgitation(row: Row) -> str:
     share = ranged(row, "regurgitation_train", ".1%" if own >= 0.001 else ".3%")
     text = f"It continues {share} of the training texts word for word, and {other:.1%} of unseen ones."
     if knows_by_heart(row):
-        return f"{text} In {row['texts_by_heart_train']:,.0f} of them it repeats a passage that nobody could guess."
+        return f"{text} In {row['texts_by_heart_train']:,.0f} of them it writes out a passage that nobody could guess."
     return text + " That difference could be chance." * (row["regurgitation_gap_low"] <= 0 < row["regurgitation_gap"])
 
 

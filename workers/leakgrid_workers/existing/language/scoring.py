@@ -151,6 +151,10 @@ def _with_the_most_exposed(scored: Scored, tokens: Tokens, telling: Array, token
     exposure = attack.best_score(Evidence.of_one_model(signals, {}, ()))[0]
     order = np.argsort(-exposure[scored.member], kind="stable")
     order = order[~np.isin(exposure[order], exposure[~scored.member])][:TEXTS_KEPT].tolist()
+    # What a token gains in unseen texts too is the style that tuning taught, and tells nothing.
+    unseen = tokens.spread(~scored.member)
+    usual = np.bincount(tokens.ids, telling * unseen) / (1 + np.bincount(tokens.ids, unseen))
+    telling = telling - usual[tokens.ids]
     spans = zip(order, map(tokens.span, order), strict=True)
     texts = [(text, scores.marked(tokens.ids[span], telling[span], tokenizer)) for text, span in spans]
     return replace(scored, further=scored.further | {"exposure": exposure}, names=replace(scored.names, texts=texts))
