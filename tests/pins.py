@@ -38,6 +38,7 @@ SPECS = {
         "train": {"epochs": 2, "batch_size": 8, "pgd_steps": 2, "norm": "l2", "noise_multiplier": 1},
         "audit": {"pgd_steps": 1, "canaries": 4},
     },
+    "noisy": {"model": "mlp", "method": ["n_fgsm"], "train": {"epochs": 4, "schedule": "one_cycle"}},
     "python": {"model": {"kind": "python", "factory": "nets.py:build"}},
     "torchvision": {"model": {"kind": "torchvision", "architecture": "squeezenet1_1", "image_size": 32}},
     "backbone": {"model": {"kind": "backbone", "architecture": "resnet18", "weights": "body.st", "image_size": 8}},

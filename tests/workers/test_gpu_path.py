@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from leakgrid_workers.fisher.kronecker import kronecker_eta
 from leakgrid_workers.fisher.softmax import SoftmaxJacobians, head_eta, softmax_eta
 from leakgrid_workers.jobs.job import execute, executing
 from leakgrid_workers.networks.own.modules import network
+from leakgrid_workers.networks.runtime import room_on
 from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
 from leakgrid_workers.settings.own_models import Torchvision
 from leakgrid_workers.settings.train import pgd
@@ -73,6 +75,21 @@ def test_an_epoch_reads_nothing_back_and_only_queues_its_uploads(kind):
     assert all(kwargs.get("non_blocking") for kwargs in uploads)
     attacker = Attacker(pgd(2), 0.1, True, np.random.default_rng(0))
     assert attacker.assess(model, data.inputs(data.stored), data.y).is_meta
+
+
+def test_dp_sgd_reads_its_fil_back_only_when_asked():
+    recipe = job_for(Digits(), Mlp(activation="tanh"), 20, "dp_sgd", epochs=1, batch_size=5, noise_multiplier=1).recipe
+    work = Work(family_of(recipe), recipe, 0, [DIGITS.draw(0, 20, 0)])
+    training = Training(initial_model(work), Resident(work.rows[0], "cpu"), recipe, 0)
+    with mock.patch.object(torch.Tensor, "cpu", side_effect=AssertionError):
+        next(training.epochs())
+    assert training.account.read()["fisher account/steps"].sum() > 10
+
+
+@pytest.mark.parametrize(("gigabytes", "times"), [(6, 1), (16, 2), (85, 10)])
+def test_a_larger_card_takes_more_rows_at_once(monkeypatch, gigabytes, times):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: mock.Mock(total_memory=gigabytes * 10**9))
+    assert (room_on(torch.device("cuda")), room_on(torch.device("cpu"))) == (times, 1)
 
 
 @pytest.mark.parametrize("device", DEVICES)

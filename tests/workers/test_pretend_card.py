@@ -46,7 +46,7 @@ def hasty(shape, classes):
     torch.set_float32_matmul_precision("medium")
     return nn.Sequential(nn.Flatten(), nn.Linear(64, classes))
 """
-DESCENDING = ["standard", "fgsm", "fgsm_rs", "pgd", "trades", "dp_sgd"]
+DESCENDING = ["standard", "fgsm", "fgsm_rs", "n_fgsm", "pgd", "trades", "dp_sgd"]
 TABLE = {"kind": "file", "path": "visits.csv", "drop": ["patient"]}
 CASES = {
     "linear_loss": {"data": "gaussian", "method": ["standard", "robust_exact", "hayes"], "audit": {}},

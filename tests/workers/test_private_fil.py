@@ -97,7 +97,7 @@ def test_dfil_is_the_finite_differences_of_the_clipped_gradient_summed_over_the_
 
     training.account.add = add_both_ways
     list(training.epochs())
-    found, taken = accounted_fil(Digits(), rows, training.account.sums).members, expected.any(axis=1)
+    found, taken = accounted_fil(Digits(), rows, training.account.read()).members, expected.any(axis=1)
     assert taken.sum() >= 2
     np.testing.assert_allclose(found["dfil"], expected.mean(axis=1), rtol=1e-3)
     np.testing.assert_allclose(found["fil"] ** 2, expected.sum(axis=1), rtol=1e-3)
@@ -112,7 +112,7 @@ def test_sampled_coordinates_are_unbiased_and_their_error_is_as_reported_even_wi
         module = build(Mlp(hidden=(8,), activation="gelu"), Digits())
         training, rows = training_of(module, Digits(), 200, units, epochs=15, fil_coordinates=coordinates)
         list(training.epochs())
-        found[coordinates] = accounted_fil(Digits(), rows, training.account.sums).members
+        found[coordinates] = accounted_fil(Digits(), rows, training.account.read()).members
     exact, sampled = found[64], found[4]
     assert sampled["dfil"].mean() == pytest.approx(exact["dfil"].mean(), rel=0.03)
     assert np.std((sampled["dfil"] - exact["dfil"]) / sampled["dfil_error"]) == pytest.approx(1, abs=0.2)
@@ -138,7 +138,7 @@ def test_the_best_unbiased_attacker_who_sees_every_step_meets_the_bound_and_neve
 
         training.private = watched
         list(training.epochs())
-        bounds = accounted_fil(data, rows, training.account.sums).members["mse_bound"]
+        bounds = accounted_fil(data, rows, training.account.read()).members["mse_bound"]
         design = torch.cat(slopes, dim=2).mT.numpy()
         errors = np.linalg.pinv(design) @ torch.cat(surprises).numpy()
         # Weighed by the Fisher information, an efficient attacker's errors have a variance of 1.

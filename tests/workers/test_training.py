@@ -57,6 +57,28 @@ def test_fgsm_with_a_random_start_steps_from_a_uniform_point_and_is_projected_ba
     torch.testing.assert_close(adversarial, (x + (start + 0.125 * start.grad.sign() - x).clamp(-0.1, 0.1)).clamp(0, 1))
 
 
+def test_n_fgsm_steps_from_twice_the_noise_and_is_not_projected_back(cnn_and_batch):
+    model, x, y = cnn_and_batch
+    adversarial = attacker(make_method("n_fgsm").adversary(), 0.1).perturb(model, x, y)
+    noise = torch.from_numpy(np.random.default_rng(0).random(x.shape, dtype=np.float32))
+    start = (x + 0.2 * (2 * noise - 1)).clamp(0, 1).requires_grad_()
+    functional.cross_entropy(model.eval()(start), y).backward()
+    torch.testing.assert_close(adversarial, (start + 0.1 * start.grad.sign()).clamp(0, 1))
+    assert (adversarial - x).abs().max() > 0.29
+
+
+def test_one_cycle_gives_torchs_own_rates():
+    rates = job_for(Digits(), Mlp(), 20, epochs=10, lr=0.3, schedule="one_cycle").recipe.descent.rates(100)
+    optimiser = torch.optim.SGD([torch.zeros(1)], 1.0)
+    settings = {"pct_start": 0.15, "anneal_strategy": "linear", "div_factor": 50, "cycle_momentum": False}
+    theirs, expected = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.3, 1000, **settings), []
+    for _ in rates:
+        expected += theirs.get_last_lr()
+        optimiser.step()
+        theirs.step()
+    assert rates == pytest.approx(expected, abs=0.003)
+
+
 def test_training_examples_are_crafted_in_eval_mode():
     recipe = job_for(Digits(), SmallCnn(), 20, "pgd", 0.1, epochs=3, batch_size=10).recipe
     work = Work(family_of(recipe), recipe, 0, [DIGITS.draw(0, 20, 0)])

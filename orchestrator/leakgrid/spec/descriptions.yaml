@@ -69,7 +69,7 @@ train.epochs: How many passes training makes over the rows.
 train.batch_size: The most rows in a batch.
 train.optimiser: How a network takes its steps.
 train.lr: The learning rate of the first step.
-train.schedule: How the learning rate falls. step divides it by ten at half and at three quarters of the run.
+train.schedule: How the learning rate falls. step divides it by ten at half and at three quarters of the run, and one_cycle first warms it up.
 train.momentum: SGD's momentum, or Adam's first beta.
 train.weight_decay: The strength of a network's penalty on its weights.
 train.label_smoothing: The share of each label that is spread over all the classes.

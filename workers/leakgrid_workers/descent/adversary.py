@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -102,15 +102,15 @@ class Attacker:
         if self.movable is not None and not self.movable.any():  # and then the model need have no gradient
             return x, []
         movable = None if self.movable is None or self.movable.all() else upload(self.movable, x.device)
+        if self.adversary.noise:
+            wider = replace(self, epsilon=self.adversary.noise * self.epsilon)
+            x = wider._projection(x, movable)(wider._near(x))
         project, visited = self._projection(x, movable), []
         if self.adversary.goal:
             clean = input_gradient(model, x, y)[0].clone()  # a recorded graph reuses its output's memory
             x = project(x + _NUDGE * self._draw(self.rng.standard_normal, x))
-        elif self.adversary.random_start and self.adversary.norm:
-            radii = self._draw(self.rng.random, _lengths(x))
-            x = project(x + self.epsilon * radii * _of_length_one(self._draw(self.rng.standard_normal, x)))
         elif self.adversary.random_start:
-            x = project(x + self.epsilon * (2 * self._draw(self.rng.random, x) - 1))
+            x = project(self._near(x))
         for _ in range(self.adversary.steps):
             if self.adversary.goal:
                 gradient = -_divergence_gradient(model, x, clean)
@@ -123,6 +123,13 @@ class Attacker:
                 direction = gradient.sign_()
             x = project(x.detach().sub(direction, alpha=self.adversary.step_size * self.epsilon))
         return x, visited
+
+    def _near(self, x: Tensor) -> Tensor:
+        """Return a random point of the ball around each row."""
+        if not self.adversary.norm:
+            return x + self.epsilon * (2 * self._draw(self.rng.random, x) - 1)
+        radii = self._draw(self.rng.random, _lengths(x))
+        return x + self.epsilon * radii * _of_length_one(self._draw(self.rng.standard_normal, x))
 
     def _draw(self, distribution: Callable[..., Array], like: Tensor) -> Tensor:
         """Draw on the host, so that every device attacks from the same start."""

@@ -45,6 +45,7 @@ def fit(
     updated = saved = time.monotonic()
     for running_loss in training.epochs():
         _record(training, data, recipe, repeat, running_loss)
+        _sums(training)  # or each step's part would pile up on the device
         now = time.monotonic()
         is_due = now - saved >= checkpointing.seconds
         if training.epochs_done == recipe.descent.epochs or not (
@@ -64,7 +65,7 @@ def fit(
 
 
 def _sums(training: Training) -> Arrays:
-    return training.account.sums if training.account else {}
+    return training.account.read() if training.account else {}
 
 
 def _hidden_state(training: Training, recipe: Recipe) -> bytes | None:

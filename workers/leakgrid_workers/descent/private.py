@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from leakgrid_workers.base.arrays import Arrays
+from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.seeds import Stream, secret_normal
 from leakgrid_workers.descent.resident import Resident
 from leakgrid_workers.descent.row_gradients import Losses, Way, by_layer, quickest, shaped, sums_to, trainable
-from leakgrid_workers.networks.runtime import awakened, evaluating, seeded, upload
+from leakgrid_workers.networks.runtime import awakened, evaluating, room_on, seeded, upload
 from leakgrid_workers.settings.recipe import Recipe
 from leakgrid_workers.signals import ACCOUNT
 
@@ -39,6 +39,7 @@ class _RowWise:
         self._at_once = min(max(_MULTIPLICATIONS_AT_ONCE // multiplications, 32), 4096)
         if self.way is not by_layer:  # each row then has a whole gradient in memory
             self._at_once = min(self._at_once, max(_VALUES_AT_ONCE // sum(map(torch.numel, self._parameters)), 1))
+        self._at_once *= room_on(data.y.device)
 
     def _choose(self, twin: nn.Module, x: Tensor, y: Tensor) -> Way:
         """Return the way to take gradients, after trials on a copy of the model."""
@@ -81,7 +82,8 @@ class FisherAccount(_RowWise):
     def __init__(self, model: nn.Module, losses_of: Losses, data: Resident, recipe: Recipe, repeat: int) -> None:
         super().__init__(model, losses_of, data, recipe)
         self.rng, inputs = recipe.generator(Stream.FIL_COORDINATES, repeat), math.prod(recipe.data.input_shape)
-        self.sums: Arrays = {ACCOUNT + name: np.zeros(data.n) for name in ("trace", "in_units", "variance", "steps")}
+        self._unread: list[tuple[Tensor, Tensor, Array]] = []
+        self._sums: Arrays = {ACCOUNT + name: np.zeros(data.n) for name in ("trace", "in_units", "variance", "steps")}
         self._per_unit = np.ones(inputs) if data.units is None else data.units**-2.0
         # Half the draws go where the sum in the data's own units is largest, or one narrow column could be missed.
         self._chances = (1 / inputs + self._per_unit / self._per_unit.sum()) / 2
@@ -101,7 +103,7 @@ class FisherAccount(_RowWise):
     def add(self, rows: Tensor, x: Tensor, y: Tensor) -> None:
         """Account for a batch, at the weights that are about to be stepped."""
         count, inputs = self._privacy.fil_coordinates, len(self._chances)
-        if is_exact := count == inputs:
+        if count == inputs:
             coordinates = np.tile(np.arange(inputs), (len(x), 1))
         else:
             coordinates = self.rng.choice(inputs, (len(x), count), p=self._chances)
@@ -111,7 +113,18 @@ class FisherAccount(_RowWise):
         )
         with self._differentiable():
             found = [self._squared_slopes(x[own], y[own], along) for own, along in pairs]
-        squares = torch.cat(found).view(len(x), count).cpu().numpy().astype(np.float64)
+        self._unread.append((rows, torch.cat(found).detach().view(len(x), count), coordinates))
+
+    def read(self) -> Arrays:
+        """Return the sums. This makes the host wait for a card, so it is done once an epoch and not at each step."""
+        for rows, squares, coordinates in self._unread:
+            self._enter(rows.cpu().numpy(), squares.cpu().numpy().astype(np.float64), coordinates)
+        self._unread.clear()
+        return self._sums
+
+    def _enter(self, rows: Array, squares: Array, coordinates: Array) -> None:
+        count, inputs = self._privacy.fil_coordinates, len(self._chances)
+        is_exact = count == inputs
         squares /= (self._privacy.noise_multiplier * self._privacy.clip_norm) ** 2
         estimates = squares * inputs if is_exact else squares / self._chances[coordinates]
         added = {
@@ -121,7 +134,7 @@ class FisherAccount(_RowWise):
             "steps": 1,
         }
         for name, values in added.items():
-            self.sums[ACCOUNT + name][rows.cpu().numpy()] += values
+            self._sums[ACCOUNT + name][rows] += values
 
     def _try(self, way: Way, twin: nn.Module, x: Tensor, y: Tensor) -> None:
         """Raise unless its slopes are those of two backward passes. For some layers torch gives wrong ones quietly."""

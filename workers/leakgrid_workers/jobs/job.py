@@ -178,7 +178,8 @@ def _numerics(job: Job, device: str) -> Iterator[str]:
         torch.set_num_threads(job.recipe.threads)
         use_full_precision()
         if device.startswith("cuda"):
-            torch.backends.cudnn.benchmark = True
+            # cuDNN times its kernels afresh for each shape, and DP-SGD's batches differ in size at every step.
+            torch.backends.cudnn.benchmark = not job.recipe.privacy
             name = torch.cuda.get_device_name(device)
     with _thread_pools(job.recipe.trainer).limit(limits=job.recipe.threads):
         yield name

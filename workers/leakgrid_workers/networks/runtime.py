@@ -14,6 +14,8 @@ from leakgrid_workers.base.arrays import Array
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _OF_EVERY_MODULE = set(vars(nn.Module()))
+_BYTES_A_SHARE = 8 * 10**9
+"""A CPU's batch takes under 2 GB, and four tasks may share a card."""
 
 
 @contextmanager
@@ -43,6 +45,13 @@ def upload(array: Array, device: torch.device) -> Tensor:
     """Copy an array to the device. From pinned memory, a GPU queues the copy and the host need not wait."""
     tensor = torch.from_numpy(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def room_on(device: torch.device) -> int:
+    """Return how many times as many rows to take at once as on a CPU. A card idles on small batches."""
+    return (
+        max(torch.cuda.get_device_properties(device).total_memory // _BYTES_A_SHARE, 1) if device.type == "cuda" else 1
+    )
 
 
 def placed(model: _Module, device: str) -> _Module:

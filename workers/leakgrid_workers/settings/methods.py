@@ -89,6 +89,16 @@ class FgsmRandomStart(Method):
         return Adversary(steps=1, step_size=1.25, random_start=True)
 
 
+class NoisyFgsm(Method):
+    """N-FGSM, of de Jorge et al., "Make Some Noise". The noise keeps one step from overfitting catastrophically."""
+
+    LABEL = "adversarial training with one gradient step from a noisy copy of the row"
+    STYLE = ("#D55E00", "triangle-right", [5, 2])
+
+    def adversary(self) -> Adversary:
+        return FGSM.model_copy(update={"noise": 2.0})
+
+
 class Pgd(Method):
     LABEL = "adversarial training with several gradient steps"
     STYLE = ("#0072B2", "square", [2, 2])
@@ -207,6 +217,7 @@ METHODS: dict[str, type[Method]] = {
     "standard": Standard,
     "fgsm": Fgsm,
     "fgsm_rs": FgsmRandomStart,
+    "n_fgsm": NoisyFgsm,
     "pgd": Pgd,
     "trades": Trades,
     "dp_sgd": DpSgd,

@@ -13,6 +13,7 @@ SCHEDULES: dict[str, Callable[[Array], Array]] = {
     "constant": np.ones_like,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
+    "one_cycle": lambda done: np.interp(done, [0, 0.15, 1], [0.02, 1, 0]),
     "step": lambda done: np.select([done < 0.5, done < 0.75], [1, 0.1], 0.01),
 }
 
@@ -93,6 +94,8 @@ class Adversary(Config):
     step_size: float
     """As a share of ε."""
     random_start: bool
+    noise: float | None = None
+    """The ball's centre is first moved at random, by up to so many times ε."""
     norm: Ball = None
     goal: Literal["divergence"] | None = None
     """To move the model's outputs from those for the clean row. None is to make it miss the label."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
@@ -13,6 +14,7 @@ from leakgrid_workers.descent.resident import Resident, map_together
 from leakgrid_workers.families.common import Extras
 from leakgrid_workers.families.family import Work
 from leakgrid_workers.networks.built_in import Folded, can_fold
+from leakgrid_workers.networks.runtime import room_on
 from leakgrid_workers.settings.train import FGSM, pgd
 from leakgrid_workers.signals import Scoring, predictions
 
@@ -20,7 +22,10 @@ COLLAPSE_ROWS = 500
 
 
 def resident(work: Work) -> Resident:
-    return Resident(work.rows[0], work.device, work.recipe.model.scoring_batch(work.recipe.data))
+    model = work.recipe.model
+    # A stack of mlps is checked at the usual size, and nobody knows how much memory a user's own module takes.
+    room = room_on(torch.device(work.device)) if model.prefers_bf16 else 1
+    return Resident(work.rows[0], work.device, room * model.scoring_batch(work.recipe.data))
 
 
 def attack(
