@@ -106,7 +106,7 @@ BAD = {
     "audit radius in levels": (SPEC + "audit: {epsilon: 4}", "line 10: audit.epsilon: 4 would let"),
     "method the model lacks": (
         SPEC.replace("pgd", "hayes"),
-        "line 7: grid.method: mlp on digits has no method 'hayes'. Allowed: standard, fgsm, fgsm_rs, pgd, "
+        "line 7: grid.method: mlp on digits has no method 'hayes'. Allowed: standard, fgsm, fgsm_rs, n_fgsm, pgd, "
         "trades, dp_sgd.",
     ),
     "model the data can't take": (SPEC.replace("mlp", "linear_loss"), "line 3: model.kind: linear_loss needs gaussian"),
