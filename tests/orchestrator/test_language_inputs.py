@@ -198,7 +198,7 @@ def test_texts_in_any_container_are_the_same(form):
 
 def test_columns_are_known_by_their_usual_names():
     assert read_side("train", [{"messages": json.dumps(CHAT)}]).texts == [Chat(CHAT)]
-    assert read_side("train", [{"question": "a", "answer": "b", "id": 1}]).texts == [Written("a", "b")]
+    assert read_side("train", [{"Question": "a", "ANSWER": "b", "id": 1}]).texts == [Written("a", "b")]
     assert read_side("train", [{"prompt": CHAT[:1], "completion": CHAT[1:]}]).texts == [Chat(CHAT, 1)]
     assert read_side("train", pl.DataFrame({"messages": [CHAT], "prompt": ["ba"]})).texts == [Chat(CHAT)]
 
@@ -227,6 +227,7 @@ def test_a_file_keeps_every_character_of_its_texts(tmp_path, name, save):
         ("a.csv", 'text,ward\n"open,a\nb,c\n', "must be in quotes"),
         ("a.csv", "text,text\na,b\n", "two columns called 'text'"),
         ("a.csv", "Dear doctor it hurts\nba be\n", "must be a header"),
+        ("a.csv", "Notes,\ntext,ward\nba be,a\n", "no title above it"),
         ("a.txt", "a\n", "JSON Lines, CSV or Parquet"),
         ("a.csv", "", "is empty"),
     ],

@@ -79,7 +79,7 @@ def _of_csv(path: Path, text: str) -> pd.DataFrame:
     reader = csv.reader(lines, delimiter=delimiter, strict=True)
     try:
         header, rows = [name.strip() for name in next(reader, [])], []
-        for row in filter(any, reader):
+        for row in (each for each in reader if "".join(each).strip()):
             if len(row) != len(header):
                 raise csv.Error(f"it has {len(row)} cells, and the header has {len(header)}")
             rows.append(row)
@@ -92,5 +92,9 @@ def _of_csv(path: Path, text: str) -> pd.DataFrame:
         raise InputError(f"{path} seems to start with a text. Its first line must be a header, such as text.")
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InputError(f"{path} has two columns called {twice[0]!r}.")
+    if any(not name and any(row[place] for row in rows) for place, name in enumerate(header) if place):
+        raise InputError(
+            f"{path} has a column with no name. Its first line must be the header, with no title above it."
+        )
     table = pd.DataFrame(rows, columns=header).drop(columns="", errors="ignore")
     return table.where(table != "")

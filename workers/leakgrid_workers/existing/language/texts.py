@@ -96,7 +96,8 @@ def _as_table(side: str, given: Any) -> pd.DataFrame:
 
 
 def _text_columns(side: str, table: pd.DataFrame) -> list[Any]:
-    usual = [list(names) for names in _USUAL_COLUMNS if {*names} <= {*table}]
+    known = {str(name).lower(): name for name in table}
+    usual = [[known[name] for name in names] for names in _USUAL_COLUMNS if {*names} <= {*known}]
     if "input_ids" in table or len(usual) == 1:
         return ["input_ids"] if "input_ids" in table else usual[0]
     if len(table.columns) == 1:
