@@ -23,6 +23,7 @@ from leakgrid_workers.audit.flags import FLAGS
 from made_up import around, made_up_cell, made_up_results, made_up_subgroup, store
 
 CLAIMS = {
+    Leak.IN_TEXTS: "gives? away some of what",
     Leak.UNMEASURED: "no measurement of leakage|nothing was measured|not been measured again",
     Leak.NOT_SHOWN: "No leak was shown",
     Leak.UNTOLD: "can't tell whether there is a leak",

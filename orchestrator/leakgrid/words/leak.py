@@ -23,7 +23,7 @@ _LEADS = {
     Leak.POSSIBLE: "{it} may leak, but there are too few {units} to be sure.",
     Leak.REVERSED: "The training rows can be told from the test rows, but by scoring lower, so something is amiss.",
     Leak.IN_CANARIES: "{it} leak{s} at least unusual rows, as planted ones show.",
-    Leak.IN_TEXTS: "{it} gives away some of what it was trained on, though no leak shows on average.",
+    Leak.IN_TEXTS: "{it} give{s} away some of what {it_was} trained on, though no leak shows on average.",
     Leak.IN_A_SUBGROUP: "There is a leak in one subgroup of the rows, though not clearly on average.",
     Leak.SHOWN: "{it} leak{s} which {rows} {it_was} trained on.",
 }
