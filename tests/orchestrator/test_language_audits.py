@@ -206,6 +206,7 @@ def test_a_bare_secret_that_is_in_no_text_is_not_cleared(of_texts):
     sweep = of_texts(*OTHERS, secrets=[SECRET[5:]])
     assert "Secret 1 is unclear" in " ".join(answer_of(sweep).brief.answer)
     assert threats_of(sweep)["Regurgitation"] == "not tested"
+    assert not passes_the_gate(sweep, "secret_exposure_max", 11)
 
 
 def test_look_alikes_keep_a_secrets_shape():

@@ -14,6 +14,7 @@ from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
 from leakgrid_workers.audit.intervals import LEVEL
 from leakgrid_workers.audit.metrics import CANARY_METRICS, DEFAULT_METRIC, LEAKAGE_KINDS, all_metrics
+from leakgrid_workers.audit.secrets import Known, standings
 from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.settings.existing import GIVEN
@@ -21,7 +22,7 @@ from leakgrid_workers.settings.existing import GIVEN
 Cause = Enum(
     "Cause",
     "FAILED PENDING NOT_MEASURED FLAGGED NO_INTERVAL MIRRORED NO_MATCH FEWER_ATTACKS FEWER_REFERENCES "
-    "OVERSTATED TOO_WEAK IN_A_SUBGROUP NO_RESULT",
+    "OVERSTATED TOO_WEAK IN_A_SUBGROUP NO_RESULT NO_CONTEXT",
 )
 _FACTS_OF_ONE_MODEL = ("fil_mean", "fil_max")
 
@@ -131,6 +132,8 @@ def _unjudged(row: Row, metric: str) -> Why | None:
         return Why(Cause.FAILED if row["status"] == "failed" else Cause.PENDING)
     if metric not in row:
         return Why(Cause.NOT_MEASURED)
+    if metric == "secret_exposure_max" and Known.OUT_OF_CONTEXT in standings(row):
+        return Why(Cause.NO_CONTEXT)
     kind = all_metrics()[metric]
     fatal = [Effect.HIDES] * (kind.higher_is == "leakier") + [Effect.VOIDS_PROMISE] * metric.endswith("dp_epsilon")
     fatal += [Effect.UNDERSTATES_FIL] * metric.startswith("fil_")
