@@ -24,7 +24,10 @@ from torch.nn import functional
 
 from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit.cell import audit
+from leakgrid_workers.data.images import Digits
 from leakgrid_workers.fisher.softmax import head_eta, softmax_eta
+from leakgrid_workers.settings.models import Mlp
+from leakgrid_workers.settings.train import TrainConfig
 
 EPSILON, EPOCHS, BATCH, ATTACK_STEPS, REFERENCES = 0.1, 50, 50, 20, 8
 MODELS_AT = {100: (4, 68), 400: (4, 28)}
@@ -110,11 +113,12 @@ def fil_and_audit(n: int) -> float:
     digits, rng = load_digits(), np.random.default_rng(0)
     features = np.maximum((digits.data[:n] / 16 - 0.3) @ rng.normal(0, 0.4, (64, 64)), 0)
     targets, *references = made_up_repeats(rng, n, REFERENCES, repeats=12, cells=1)[0]
+    attacks = AuditConfig(references=REFERENCES).for_model(Mlp(), Digits(), TrainConfig()).attacks
     with threadpool_limits(1):
         started = time.perf_counter()
         for _ in range(len(targets)):
             head_eta(features, digits.target[:n], 10, 1e-3, softmax_eta)
-        audit(targets, len(targets), AuditConfig(references=REFERENCES).attacks, references=references)
+        audit(targets, len(targets), attacks, references=references)
         return 1000 * (time.perf_counter() - started) / (len(targets) * (1 + REFERENCES))
 
 

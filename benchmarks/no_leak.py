@@ -22,7 +22,16 @@ from leakgrid_workers.signals import Signals
 
 N = 25
 METHODS = ("standard", "pgd")
-_ATTACKS = ("malt_median", "adversarial_loss", "mast", "lira", "lira_offline", "rmia", "lira_adversarial")
+_ATTACKS = (
+    "malt_median",
+    "adversarial_loss",
+    "mast",
+    "lira",
+    "lira_offline",
+    "rmia",
+    "lira_adversarial",
+    "rmia_adversarial",
+)
 
 
 def made_up_repeats(rng: np.random.Generator, n: int, references: int, repeats: int, cells: int) -> list[list[Signals]]:
@@ -92,12 +101,12 @@ class MadeUpSweep:
         return judged.findings["verdict"]
 
 
-def simulate(sweeps: int, references: int, max_repeats: int = 48) -> dict[str, float]:
-    """The mean and the coverage are over both cells, at 6 and at 12 repeats."""
+def simulate(sweeps: int, references: int, max_repeats: int = 48, first: int = 6) -> dict[str, float]:
+    """The mean and the coverage are over both cells, at the first two looks."""
     metrics, wrong = [], []
     for seed in range(sweeps):
-        sweep = MadeUpSweep(seed, references, looks_until(max_repeats))
-        metrics += [sweep.audit(f"{method} {repeats}").metrics for method in METHODS for repeats in (6, 12)]
+        sweep = MadeUpSweep(seed, references, looks_until(max_repeats, first))
+        metrics += [sweep.audit(f"{method} {repeats}").metrics for method in METHODS for repeats in sweep.looks[:2]]
         # With no margin nothing is "about the same", so every look is taken. That is the worst case.
         wrong.append([sweep.verdict(margin) in (MORE, LESS) for margin in (0.02, 0)])
     covers = np.array([each["leakage_auc_low"] <= 0.5 <= each["leakage_auc_high"] for each in metrics])
@@ -108,8 +117,8 @@ def simulate(sweeps: int, references: int, max_repeats: int = 48) -> dict[str, f
         ),
         "mean leakage_tpr_at_1pct": np.mean([each.get("leakage_tpr_at_1pct", np.nan) for each in metrics]),
         "coverage": covers.mean(),
-        "coverage at 6 repeats": covers[::2].mean(),
-        "coverage at 12 repeats": covers[1::2].mean(),
+        "coverage at the first look": covers[::2].mean(),
+        "coverage at the second": covers[1::2].mean(),
         "wrong verdicts": np.mean(wrong, axis=0)[0],
         "wrong verdicts with margin 0": np.mean(wrong, axis=0)[1],
     }
@@ -117,7 +126,7 @@ def simulate(sweeps: int, references: int, max_repeats: int = 48) -> dict[str, f
 
 if __name__ == "__main__":
     count = 400
-    for references in (8, 4, 0):
-        print(f"{count} sweeps with {references} references")
-        for name, value in simulate(count, references).items():
+    for references, first, last in ((2, 4, 16), (8, 6, 48), (4, 6, 48), (0, 6, 48)):
+        print(f"{count} sweeps with {references} references, and looks from {first} to {last} repeats")
+        for name, value in simulate(count, references, last, first).items():
             print(f"  {name}: {value:.4f}", flush=True)

@@ -58,17 +58,26 @@ def network_and_optimiser(recipe: Recipe, device: str = "cpu") -> tuple[nn.Modul
 
 
 def epoch_of(
-    recipe: Recipe, rows: Rows, attack_on: Callable[[nn.Module], Attack], device: str = "cpu", **loading: Any
+    recipe: Recipe,
+    rows: Rows,
+    attack_on: Callable[[nn.Module], Attack],
+    device: str = "cpu",
+    is_tuned: bool = False,
+    **loading: Any,
 ) -> Epoch:
+    """If it `is_tuned`, it has the two changes that a careful user would make: bf16 and channels-last."""
     assert recipe.descent is not None
     model, optimiser = network_and_optimiser(recipe, device)
+    layout = torch.channels_last if is_tuned else torch.contiguous_format
+    model.to(memory_format=layout)
     loader = DataLoader(Pictures(rows), recipe.descent.batch_size, shuffle=True, **loading)
     attack = attack_on(model) if recipe.adversary else None
 
     def epoch() -> None:
         for x, y in loader:
-            x, y = x.to(device, non_blocking=True), y.to(device, non_blocking=True)
-            loss = nn.functional.cross_entropy(model(attack(x, y) if attack else x), y)
+            x, y = x.to(device, non_blocking=True, memory_format=layout), y.to(device, non_blocking=True)
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=is_tuned):
+                loss = nn.functional.cross_entropy(model(attack(x, y) if attack else x), y)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -29,8 +29,13 @@ SPECS = {
     "least_squares": {"data": TWO_CLASSES, "method": ["standard"], "train": {"irfil": 2}},
     "binary": {"data": TWO_CLASSES, "model": "logistic", "method": ["standard", "fgsm", "pgd", "robust_exact"]},
     "softmax": {"model": "logistic"},
-    "mlp": {"audit": {"references": 2}},
+    "mlp": {"audit": {"references": 2, "attacks": ["malt_median", "malt_mean", "mast", "rmia"]}},
     "small_cnn": {"train": {"epochs": 2, "batch_size": 8, "augment": True, "audit_epochs": [1]}},
+    "small_resnet": {
+        "data": {"kind": "file", "path": "images.npz"},
+        "method": ["standard", "n_fgsm"],
+        "train": {"epochs": 2, "batch_size": 8, "lr": 0.01},
+    },
     "resnet18": {"train": {"epochs": 1, "lr": 0.01, "pgd_steps": 2}, "audit": {"epsilon": 0}},
     "defences": {
         "model": {"kind": "small_cnn", "activation": "gelu"},
@@ -59,6 +64,11 @@ def arithmetic():
     processor = sorted({line.partition(":")[2].strip() for line in info if line.startswith(names)})
     versions = [library.__version__ for library in (torch, np, scipy)]
     return " ".join([*processor, torch.backends.cpu.get_cpu_capability(), *versions])
+
+
+def write_images(path):
+    pixels = np.random.default_rng(0).integers(256, size=(64, 16, 16, 3), dtype=np.uint8)
+    np.savez(path, x=pixels, y=np.arange(64) % 2)
 
 
 def write_backbone(path):
@@ -90,6 +100,7 @@ def measure(name, folder):
     spec["grid"] = {"n": 16, "epsilon": 0.1, "method": spec.pop("method", ADVERSARIAL)}
     (folder / "spec.yaml").write_text(json.dumps(spec))
     (folder / "nets.py").write_text(NETS)
+    write_images(folder / "images.npz")
     if name == "backbone":
         write_backbone(folder / "body.st")
     plan, found = make_plan(folder / "spec.yaml", Home(folder / "home")), {}

@@ -99,6 +99,7 @@ def test_references_add_to_the_models_and_more_references_keep_the_first(plan):
         "lira_offline",
         "rmia",
         "lira_adversarial",
+        "rmia_adversarial",
     )
     assert "lira_adversarial" not in plan("audit={references: 4, epsilon: 0}").cells[0].attacks
     assert [sum(each.models.values()) for each in (plan(), four, six)] == [40, 40 * 5, 40 * 7]

@@ -19,8 +19,10 @@ SPEC = {"name": "p", "data": "digits", "model": "small_cnn", "grid": {"n": 10}, 
 
 @pytest.fixture
 def planned(tmp_path, monkeypatch):
-    def plan(*overrides, card=False, spec=SPEC):
+    def plan(*overrides, card=False, cpu=False, spec=SPEC):
         monkeypatch.setattr(precision, "_has_bf16", lambda *_: card)
+        monkeypatch.setattr(precision, "_may_have_a_gpu", lambda _: card)
+        monkeypatch.setattr(precision, "cpu_has_bf16", lambda: cpu)
         return with_precision(make_plan(spec, Home(tmp_path), overrides), Home(tmp_path), THIS_MACHINE)
 
     return plan
@@ -56,6 +58,14 @@ def test_auto_is_bf16_only_for_convolutional_networks(planned):
     assert notes == ["train.precision has no effect on any cell of this sweep."]
     with pytest.raises(InputError, match=r"(?s)fp16.*auto, fp32, bf16"):
         planned("train.precision=fp16")
+
+
+def test_a_processor_with_bf16_uses_it_where_it_pays(planned, tmp_path):
+    plan = planned("model=resnet18", cpu=True)
+    assert precisions(plan) == ["bf16"]
+    assert caution(plan, on_gpu=False) is None
+    assert precisions(planned("model=resnet18")) == precisions(planned(cpu=True)) == ["fp32"]
+    assert precisions(planned("grid={n: 10, model.kind: [small_cnn, resnet18]}", cpu=True)) == ["fp32"] * 2
 
 
 @pytest.mark.parametrize("stored", ["fp32", "bf16"])

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from helpers import LEAKGRID, answer_of, run_in_process
 from leakgrid import InputError
@@ -99,6 +100,9 @@ def test_the_second_release_gives_every_table_that_it_gave(project):
                 gone = expected.drop(columns=found.columns).dropna(axis=1)
                 assert list(gone) == ["epsilon", "method", "repeats", "eval_epsilon"]
                 expected = expected[found.columns]
+            if file.name == "trees.verdicts.csv":  # two references are now enough for a verdict
+                assert set(expected["flags"]) == {UNTRIED}
+                expected["flags"] = float("nan")
             pd.testing.assert_frame_equal(found, expected, obj=file.name, **exact)
             continue
         chosen = pd.read_csv(file).query("chosen")["model.l2"].item()
@@ -147,13 +151,23 @@ def without_the_new_flag(table):
     return table.replace({"flags": {f" {UNTRIED}": ""}}, regex=True)
 
 
+def no_job(*_):
+    pytest.fail("a job ran")
+
+
 def test_the_second_release_retrains_nothing_and_measures_the_same_again(project, audit, monkeypatch):
     extract("457d69a", project)
     home = Home(project.folder / "home")
     monkeypatch.setattr(reference, "train", lambda _: pytest.fail("a reference was trained"))
     runpy.run_path(project.folder / "audits.py")["run"](audit, project.folder)
     specs = [project.folder / f"{name}.yaml" for name in ("spec", "private", "trees", "auto")]
-    again = [run_in_process(spec, home.path, lambda *_: pytest.fail("a job ran")) for spec in specs]
+    settings = [
+        find_sweep(yaml.safe_load(spec.read_text())["name"], home)._stored().cells[0].settings for spec in specs
+    ]
+    again = [
+        run_in_process(spec, home.path, no_job, overrides=[f"audit.attacks={json.dumps(stored['audit.attacks'])}"])
+        for spec, stored in zip(specs, settings, strict=True)
+    ]
     for sweep in again:
         for verb in ("results", "subgroups"):
             if (file := project.folder / "expected" / f"{sweep.name}.{verb}.csv").exists():
@@ -170,6 +184,8 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
     plan, search = make_plan(project.folder / "search.yaml", home), find_sweep("search", home)._stored()
     winner = winner_plan(plan, frontier_table(search.cells, plan.spec.search, search.fresh).query("chosen").index[0])
     assert (plan.sweep_id, winner.sweep_id) == (search.sweep.id, find_sweep(winner.spec.name, home).id)
+    with open_ledger(home) as ledger:  # today's default attacks need no other models
+        assert all(make_plan(spec, home).models.keys() <= ledger.keys("weights") for spec in specs)
 
 
 KILLED_HALF_WAY = """

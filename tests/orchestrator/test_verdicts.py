@@ -55,6 +55,12 @@ def test_auto_adds_repeats_only_where_a_comparison_is_open(auto):
     assert list(auto.results()["status"]) == ["finished"] * 4
 
 
+def test_the_first_look_can_come_sooner(tmp_path):
+    sweep = run_in_process(AUTO | {"verdict": {"min_repeats": 4, "max_repeats": 16}}, tmp_path, made_up)
+    assert list(sweep.verdicts()["repeats"]) == [4, 4, 16]
+    assert sweep.verdicts()["confidence"][0] == pytest.approx(1 - 0.05 / (3 * 3))
+
+
 def test_the_interval_is_students_with_the_level_shared_among_comparisons_and_looks(auto):
     with open_ledger(auto._home) as ledger:
         standard, fgsm, *_ = (
@@ -235,6 +241,20 @@ def test_the_answer_says_when_the_strong_attacks_had_no_part_in_it(tmp_path):
     assert verdict_words.answer(sweep.verdicts("membership_auc"))[0].startswith("By membership AUC (loss) alone")
     spec["audit"] |= {"epsilon": 0, "attacks": ["lira", "lira_adversarial"]}
     assert "not tried" in verdict_words.answer(run_in_process(spec, tmp_path).verdicts())[-1]
+
+
+@pytest.mark.parametrize(
+    ("audit", "is_untried"),
+    [
+        ({"references": 2}, False),
+        ({"references": 2, "attacks": ["rmia"]}, True),
+        ({"references": 4, "attacks": ["rmia", "rmia_adversarial"]}, True),
+    ],
+)
+def test_a_verdict_needs_the_best_attacks_that_its_references_allow(tmp_path, audit, is_untried):
+    spec = {"name": "few", "data": {"kind": "digits", "classes": [3, 8]}, "model": "logistic", "repeats": 2}
+    sweep = run_in_process(spec | {"grid": {"n": 30, "epsilon": 0.1}, "audit": audit}, tmp_path)
+    assert sweep.verdicts()["flags"].str.contains("untried").any() == is_untried
 
 
 def test_an_old_audit_at_a_look_that_is_never_reached_is_kept(tmp_path):

@@ -21,7 +21,7 @@ from leakgrid_workers.families.family import Work
 from leakgrid_workers.families.neural.network import initial_model
 from leakgrid_workers.families.registry import family_of
 from leakgrid_workers.networks.built_in import FlattenMaps, Folded, Halving, build, can_fold
-from leakgrid_workers.settings.models import Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.models import Mlp, Resnet18, SmallCnn, SmallResnet
 from leakgrid_workers.settings.train import Descent
 
 DIGITS = open_source(Digits(), [])
@@ -49,14 +49,19 @@ def disturb(model, x):
     model.eval()
 
 
-@pytest.mark.parametrize(("config", "data"), [(SmallCnn(), Cifar10()), (SmallCnn(), Digits()), (Resnet18(), Digits())])
+@pytest.mark.parametrize(
+    ("config", "data"),
+    [(SmallCnn(), Cifar10()), (SmallCnn(), Digits()), (SmallResnet(), Cifar10()), (Resnet18(), Digits())],
+)
 def test_a_folded_network_follows_its_model_without_moving_in_memory(config, data):
     torch.manual_seed(0)
     model, x, y = build(config, data), torch.rand(12, *data.input_shape), torch.arange(12) % 10
     folded = Folded(model)
     addresses = [each.data_ptr() for each in folded.parameters()]
     kinds = {type(layer) for layer in folded.modules()}
-    assert kinds & {nn.BatchNorm2d, Halving} == ({Halving} if config == SmallCnn() else set())
+    assert kinds & {nn.BatchNorm2d, Halving} == {"small_cnn": {Halving}, "small_resnet": {nn.BatchNorm2d}}.get(
+        config.kind, set()
+    )
     for _ in range(2):
         disturb(model, x)
         folded.refresh()

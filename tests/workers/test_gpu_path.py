@@ -120,7 +120,9 @@ def test_a_bf16_model_is_another_model_that_is_audited_in_fp32_and_resumes():
     full, mixed = (job_for(Digits(), SmallCnn(), 20, "fgsm", 0.1, epochs=3, precision=p) for p in ("fp32", "bf16"))
     outcome = execute(mixed, DIGITS)
     assert outcome.weights != execute(full, DIGITS).weights
-    assert execute(full, DIGITS, weights=outcome.weights).signals == outcome.signals
+    found, exact = unpack(outcome.signals), unpack(execute(full, DIGITS, weights=outcome.weights).signals)
+    assert np.array_equal(found["others.logits"], exact["others.logits"])
+    np.testing.assert_allclose(found["others.adversarial_margin"], exact["others.adversarial_margin"], atol=0.02)
     steps = executing(mixed, DIGITS, checkpointing=Checkpointing(0))
     checkpoint = next(steps).checkpoint
     steps.close()

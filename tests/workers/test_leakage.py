@@ -6,7 +6,7 @@ from dataclasses import replace
 import no_leak
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from helpers import job_for, run_in_process, signals_of
@@ -87,6 +87,15 @@ def test_lira_adversarial_is_lira_on_the_adversarial_margin():
     np.testing.assert_allclose(audited(models, "lira_adversarial").details.scores["lira_adversarial"], expected)
 
 
+def test_one_pair_of_references_finds_a_leak_that_shows_only_under_attack():
+    models = models_that_leak(2, clean=0, adversarial=3)
+    found = audited(models, "rmia", "rmia_adversarial")
+    own, first, second = (special.expit(whole(each, "adversarial_margin")) for each in models)
+    expected = list(map(roc_auc_score, whole(models[0], "trained_on"), own / (first + second)))
+    assert found.details.samples["leakage_auc"].values == pytest.approx(expected)
+    assert min(expected) > 0.8
+
+
 @pytest.mark.parametrize("references", [0, 2, 4, 6, 8])
 @pytest.mark.parametrize("adversarial", [False, True])
 def test_the_attack_that_works_is_found(references, adversarial):
@@ -134,7 +143,7 @@ def test_where_nothing_leaks_the_auc_is_a_half_and_verdicts_are_rarely_wrong():
         found = no_leak.simulate(sweeps, references, max_repeats=12)
         assert found["mean leakage_auc"] == pytest.approx(0.5, abs=reach)
         assert found["the best attack, seen afterwards"] > 0.5 + (reach if references else 0)
-        assert min(found["coverage at 6 repeats"], found["coverage at 12 repeats"]) >= 0.86
+        assert min(found["coverage at the first look"], found["coverage at the second"]) >= 0.86
         assert found["wrong verdicts with margin 0"] <= 0.15
 
 

@@ -64,6 +64,7 @@ CASES = {
         "train": {"augment": True, "audit_epochs": [1], "norm": "l2", "fil_coordinates": 2},
         "audit": {"canaries": 4},
     },
+    "small_resnet": {"data": pins.SPECS["small_resnet"]["data"], "method": ["n_fgsm", "dp_sgd"]},
     "resnet18": {"train": {"epochs": 1, "lr": 0.01}},
     "python": {"model": {"kind": "python", "factory": "nets.py:Loose"}, "method": ["standard", "pgd", "dp_sgd"]},
     "own loop": {"model": {"kind": "python", "factory": "nets.py:Loose", "fit": "nets.py:loop"}},
@@ -87,6 +88,7 @@ def plan_of(name, folder, **changes):
     (folder / "spec.yaml").write_text(yaml.safe_dump(case))
     (folder / "nets.py").write_text(NETS)
     visits().to_csv(folder / "visits.csv", index=False)
+    pins.write_images(folder / "images.npz")
     if name == "backbone":
         pins.write_backbone(folder / "body.st")
     return make_plan(folder / "spec.yaml", Home(folder / "home"))

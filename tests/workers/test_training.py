@@ -12,7 +12,7 @@ from helpers import job_for, signals_of
 from leakgrid_workers.base.arrays import unpack
 from leakgrid_workers.base.errors import NumericalError
 from leakgrid_workers.data.config import Gaussian
-from leakgrid_workers.data.images import Cifar10, Digits
+from leakgrid_workers.data.images import Cifar10, Digits, Mnist
 from leakgrid_workers.data.sources import open_source
 from leakgrid_workers.descent.adversary import Attacker
 from leakgrid_workers.descent.resident import Resident, augment
@@ -24,7 +24,7 @@ from leakgrid_workers.families.registry import family_of
 from leakgrid_workers.jobs.job import execute
 from leakgrid_workers.networks.built_in import build
 from leakgrid_workers.settings.methods import make_method
-from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn
+from leakgrid_workers.settings.models import LinearLoss, Logistic, Mlp, Resnet18, SmallCnn, SmallResnet
 from leakgrid_workers.settings.train import FGSM, pgd
 
 DIGITS = open_source(Digits(), [])
@@ -85,6 +85,32 @@ def test_training_examples_are_crafted_in_eval_mode():
     model = initial_model(work)
     list(Training(model, Resident(work.rows[0], "cpu"), recipe, 0).epochs())
     assert model.body[1].num_batches_tracked == 6  # the steps of SGD, and none of the 60 of PGD
+
+
+@pytest.mark.parametrize("data", [Cifar10(), Mnist()], ids=["32 pixels", "28 pixels"])
+@pytest.mark.parametrize("keeps_rows_apart", [False, True])
+def test_small_resnet_has_the_features_that_it_declares(data, keeps_rows_apart):
+    model, x = build(SmallResnet(), data, keeps_rows_apart), torch.rand(1, *data.input_shape)
+    assert model.features(x).shape == (1, SmallResnet().feature_count(data))
+    assert SmallResnet().objection(data) is None
+    assert "16 × 16" in SmallResnet().objection(Digits())
+
+
+def test_a_guide_leads_the_attack_and_the_model_judges_its_worst_point():
+    """The guide has the model's slopes, and scores that are far off. Steps overshoot, so the last may not be worst."""
+
+    class Valley(nn.Module):
+        def __init__(self, shift):
+            super().__init__()
+            self.shift = shift
+
+        def forward(self, x):
+            return torch.cat([(x - 0.02).abs() - 0.01 + self.shift, 0 * x], dim=1)
+
+    x, y = torch.linspace(-0.2, 0.2, 200)[:, None], torch.zeros(200, dtype=torch.int64)
+    exact, guided = (attacker(pgd(4), 0.1, False).assess(Valley(0), x, y, guide) for guide in (None, Valley(5)))
+    assert 0.5 < exact[:, 0].mean() < 0.9
+    torch.testing.assert_close(guided, exact)
 
 
 def test_resnet18_is_the_form_for_small_images_and_defaults_to_hayess_schedule():

@@ -14,6 +14,7 @@ from leakgrid.store.home import Home
 from leakgrid_workers.jobs.job import has_bf16
 
 THIS_MACHINE = {"RAY_ADDRESS": ""}
+_CPU_INFO = Path("/proc/cpuinfo")
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 """NVIDIA's, WSL's and AMD's. Where there is none, torch needn't be started to ask."""
 
@@ -26,7 +27,11 @@ def with_precision(plan: Plan, home: Home, cluster: dict[str, str]) -> Plan:
     mixed = replace(plan, spec=spec, cells=cells_of(spec, plan.sources.__getitem__))
     if found := _already_begun(plan, mixed, home):
         return found
-    return mixed if plan.spec.resources.gpus != 0 and _has_bf16(home, plan.spec.resources, cluster) else plan
+    if plan.spec.resources.gpus != 0 and _may_have_a_gpu(cluster):
+        return mixed if _has_bf16(home, plan.spec.resources, cluster) else plan
+    gains = all(each.model.BF16_PAYS_ON_CPUS for each in plan.spec.variants if each.has_auto_precision)
+    # A cluster's other nodes may have other processors.
+    return mixed if gains and cpu_has_bf16() and not loopback.ray_address(cluster) else plan
 
 
 def _already_begun(full: Plan, mixed: Plan, home: Home) -> Plan | None:
@@ -45,10 +50,9 @@ def _already_begun(full: Plan, mixed: Plan, home: Home) -> Plan | None:
 
 def caution(plan: Plan, on_gpu: bool) -> Notice | None:
     """Return a notice if the precision doesn't suit the device that the sweep has been given."""
-    if not on_gpu and any(cell.recipe.descent and cell.recipe.descent.is_mixed for cell in plan.cells):
-        text = (
-            "Most CPUs train in bf16 many times slower. To train all these models in fp32, set train.precision to fp32."
-        )
+    is_mixed = any(cell.recipe.descent and cell.recipe.descent.is_mixed for cell in plan.cells)
+    if is_mixed and not (on_gpu or cpu_has_bf16()):
+        text = "This CPU trains in bf16 many times slower. To train all models in fp32, set train.precision to fp32."
         return Notice(text, warning=True)
     if on_gpu and _has_auto(plan) and not plan.spec.mixed_by_default:
         why = "since some of these models are stored in it, or the GPU has no bf16"
@@ -56,13 +60,20 @@ def caution(plan: Plan, on_gpu: bool) -> Notice | None:
     return None
 
 
+def cpu_has_bf16() -> bool:
+    """Whether this machine's processor multiplies in bf16 itself. Others imitate it, many times slower."""
+    return _CPU_INFO.exists() and "avx512_bf16" in _CPU_INFO.read_text()
+
+
 def _has_auto(plan: Plan) -> bool:
     return any(variant.has_auto_precision for variant in plan.spec.variants)
 
 
+def _may_have_a_gpu(cluster: dict[str, str]) -> bool:
+    return bool(loopback.ray_address(cluster)) or any(Path(device).exists() for device in _GPU_DEVICES)
+
+
 def _has_bf16(home: Home, resources: Resources, cluster: dict[str, str]) -> bool:
-    if not (loopback.ray_address(cluster) or any(Path(device).exists() for device in _GPU_DEVICES)):
-        return False
     for answer in run_child(f"{__name__}:ask", NO_LOG, cluster, home=home, resources=resources):
         if isinstance(answer, Notice) and answer.stage:  # it is waiting. The driver says the rest again.
             print(answer.text, file=sys.stderr, flush=True)

@@ -181,10 +181,7 @@ def notes(plan: Plan) -> list[str]:
             "For one estimator throughout, set audit.head_hessian to kronecker."
         )
     if plan.spec.mixed_by_default and len({settings(cell).get("train.precision") for cell in plan.cells} - {None}) > 1:
-        found.append(
-            "Some cells train in bf16 and others in fp32, and without a GPU `auto` would be fp32 for all. "
-            "For one precision throughout, set train.precision."
-        )
+        found.append("Some cells train in bf16 and others in fp32. For one precision throughout, set train.precision.")
     for sharing in methods.values():
         if len(sharing) > 1:
             found.append(f"{' and '.join(sorted(sharing))} find the same worst case here, so they share one model.")

@@ -125,4 +125,5 @@ verdict: The question that the sweep answers.
 verdict.metric: The measure of leakage that cells are compared by.
 verdict.baseline: 'What each cell is compared with, such as {train.weight_decay: 0}. By default, standard training.'
 verdict.margin: The largest difference that counts as about the same.
+verdict.min_repeats: 'The repeats at which repeats: auto first judges the comparisons.'
 verdict.max_repeats: 'The most repeats that repeats: auto may reach.'

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
 from leakgrid.spec.audit import AuditConfig
 from leakgrid.store.records import Study
@@ -103,7 +103,16 @@ class Question(Config):
     metric: Text = DEFAULT_METRIC
     baseline: Annotated[tuple[tuple[str, Any], ...], BeforeValidator(_baseline)] = (("method", "standard"),)
     margin: Annotated[Number, Field(ge=0, lt=1)] = 0.02
-    max_repeats: Annotated[Whole, Field(ge=FIRST_LOOK, le=1_000_000)] = 48
+    # Left out of dumps at its default, since it would change the ids of stored sweeps.
+    min_repeats: Annotated[Whole, Field(ge=4, le=1_000_000, exclude_if=lambda count: count == FIRST_LOOK)] = FIRST_LOOK
+    max_repeats: Annotated[Whole, Field(le=1_000_000, validate_default=True)] = 48
+
+    @field_validator("max_repeats")
+    @classmethod
+    def _from_the_first_look(cls, most: int, info: ValidationInfo) -> int:
+        if most < (fewest := info.data.get("min_repeats", 0)):
+            raise ValueError(f"must be at least {fewest:,}, which is verdict.min_repeats, not {most:,}")
+        return most
 
     def as_written(self) -> dict[str, Any]:
         return self.model_dump(mode="json") | {"baseline": dict(self.model_dump(mode="json")["baseline"])}

@@ -73,7 +73,7 @@ def validate(document: Document, inputs: Inputs) -> Spec:
                 train=train,
                 audit=audit.for_model(model, data, train),
                 release=release,
-                repeats=sampling.repeats or model.DEFAULT_REPEATS,
+                repeats=looks[0] if looks else sampling.repeats or model.DEFAULT_REPEATS,
                 seed=sampling.seed,
                 epsilon=tuple(sorted(set(radii))) or (usual_radius(data, train),),
             )
@@ -100,7 +100,7 @@ def _looks(document: Document, axes: dict[str, list[Any]], question: Question) -
             document.report(("repeats",), "must be a number in a search, which has no verdicts to settle.")
         if document.values.get("verdict") is not None:
             document.report(("verdict",), "doesn't apply to a search, which picks its cells by their results.")
-    return looks_until(question.max_repeats) if wants_auto else ()
+    return looks_until(question.max_repeats, question.min_repeats) if wants_auto else ()
 
 
 def spec_name(document: Document) -> str:

@@ -124,6 +124,11 @@ def _rmia_augmented(evidence: Evidence) -> Array:
     return scores.rmia_balanced(evidence.rows[AUGMENTED], known[AUGMENTED], known["trained_on"])
 
 
+def _rmia_adversarial(evidence: Evidence) -> Array:
+    own, theirs = (np.logaddexp(0, -rows["adversarial_margin"]) for rows in (evidence.rows, evidence.references))
+    return scores.rmia_balanced(own, theirs, evidence.references["trained_on"])
+
+
 def _label_only(evidence: Evidence) -> Array:
     known = evidence.references
     return scores.label_only(evidence.rows["correct"], known["correct"], known["trained_on"])
@@ -271,6 +276,16 @@ ATTACKS = {
     ),
     "lira_adversarial": _lira_on(
         "adversarial_margin", "adversarial LiRA", "LiRA on rows that an adversary changed.", 4
+    ),
+    "rmia_adversarial": Attack(
+        "adversarial RMIA",
+        "RMIA on rows that an adversary changed.",
+        _rmia_adversarial,
+        _as_on_the_references,
+        references=2,
+        needs="adversarial_margin",
+        reputation=1,
+        is_strong=True,
     ),
     "label_only": Attack(
         "label-only",

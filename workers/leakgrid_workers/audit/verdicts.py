@@ -10,9 +10,9 @@ FIRST_LOOK = 6
 _MOST_UNITS = 100_000
 
 
-def looks_until(max_repeats: int) -> tuple[int, ...]:
-    """Return the numbers of repeats at which comparisons are judged: 6, 12, 24 and so on, and last `max_repeats`."""
-    doubling = (FIRST_LOOK * 2**step for step in range(max_repeats.bit_length()))
+def looks_until(max_repeats: int, first: int = FIRST_LOOK) -> tuple[int, ...]:
+    """Return the numbers of repeats at which comparisons are judged. They double, and the last is `max_repeats`."""
+    doubling = (first * 2**step for step in range(max_repeats.bit_length()))
     return (*(repeats for repeats in doubling if repeats < max_repeats), max_repeats)
 
 

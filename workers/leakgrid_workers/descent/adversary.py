@@ -85,27 +85,41 @@ class Attacker:
     def perturb(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """The last point of the attack."""
         with evaluating(model):
-            return self._walk(model, x, y)[0]
+            return self._walk(model, x, y)
 
-    def assess(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-        """Two columns: 1 if no other class comes out on top at any point of the attack, and the lowest φ met."""
+    def assess(self, model: nn.Module, x: Tensor, y: Tensor, guide: nn.Module | None = None) -> Tensor:
+        """Two columns: 1 if no other class comes out on top at any point of the attack, and the lowest φ met.
+
+        A `guide` is a quicker, rounder copy that leads the walk. The model itself judges the worst point and the last.
+        """
+        visited: list[Tensor] = []
+        worst, lowest = x, torch.full((len(x),), torch.inf, device=x.device)
+
+        def visit(point: Tensor, logits: Tensor, margins: Tensor) -> None:
+            nonlocal worst, lowest
+            if guide is None:
+                visited.append(logits)
+            else:
+                worst = torch.where((margins < lowest).view(-1, *[1] * (x.ndim - 1)), point, worst)
+                lowest = torch.minimum(margins, lowest)
+
         with evaluating(model), torch.no_grad():
-            end, visited = self._walk(model, x, y)
-            visited.append((last := model(end), log_odds(last, y)))
-        logits, margins = map(torch.stack, zip(*visited, strict=True))
+            visited.append(model(self._walk(guide or model, x, y, visit)))
+            visited += [model(worst)] if guide else []
+        logits, margins = torch.stack(visited), torch.stack([log_odds(each, y) for each in visited])
         label = torch.zeros_like(y, dtype=torch.int64) if y.is_floating_point() else y
         survives = (logits[:, torch.arange(len(y), device=y.device), label] >= logits.amax(2)).all(0)
         return torch.stack([survives.to(margins.dtype), margins.amin(0)], dim=1)
 
-    def _walk(self, model: nn.Module, x: Tensor, y: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        """The last point, and if the goal is the label, the logits and φ at each point before it."""
+    def _walk(self, model: nn.Module, x: Tensor, y: Tensor, visit: Callable[..., None] = lambda *_: None) -> Tensor:
+        """Return the last point. If the goal is the label, `visit` gets each point before it, its logits and its φ."""
         if self.movable is not None and not self.movable.any():  # and then the model need have no gradient
-            return x, []
+            return x
         movable = None if self.movable is None or self.movable.all() else upload(self.movable, x.device)
         if self.adversary.noise:
             wider = replace(self, epsilon=self.adversary.noise * self.epsilon)
             x = wider._projection(x, movable)(wider._near(x))
-        project, visited = self._projection(x, movable), []
+        project = self._projection(x, movable)
         if self.adversary.goal:
             clean = input_gradient(model, x, y)[0].clone()  # a recorded graph reuses its output's memory
             x = project(x + _NUDGE * self._draw(self.rng.standard_normal, x))
@@ -116,13 +130,13 @@ class Attacker:
                 gradient = -_divergence_gradient(model, x, clean)
             else:
                 logits, margins, gradient = input_gradient(model, x, y)
-                visited.append((logits, margins))
+                visit(x, logits, margins)
             if self.adversary.norm:
                 direction = _of_length_one(gradient if movable is None else gradient * movable)
             else:
                 direction = gradient.sign_()
             x = project(x.detach().sub(direction, alpha=self.adversary.step_size * self.epsilon))
-        return x, visited
+        return x
 
     def _near(self, x: Tensor) -> Tensor:
         """Return a random point of the ball around each row."""

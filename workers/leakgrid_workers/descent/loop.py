@@ -31,7 +31,7 @@ CURVE_ROWS = 500
 
 
 def fit(
-    model: nn.Module, data: Resident, recipe: Recipe, repeat: int, checkpointing: Checkpointing
+    model: nn.Module, data: Resident, recipe: Recipe, repeat: int, checkpointing: Checkpointing, has_curves: bool = True
 ) -> Generator[Update, None, Arrays]:
     """Train in place. Return the curves, the `predictions` at each audit epoch under `HISTORY`, and any `ACCOUNT`."""
     assert recipe.descent is not None
@@ -44,7 +44,7 @@ def fit(
 
     updated = saved = time.monotonic()
     for running_loss in training.epochs():
-        _record(training, data, recipe, repeat, running_loss)
+        _record(training, data, recipe, repeat, running_loss, has_curves)
         _sums(training)  # or each step's part would pile up on the device
         now = time.monotonic()
         is_due = now - saved >= checkpointing.seconds
@@ -75,7 +75,9 @@ def _hidden_state(training: Training, recipe: Recipe) -> bytes | None:
     return hidden_state(training.model) if isinstance(recipe.model, OwnNetwork) else b""
 
 
-def _record(training: Training, data: Resident, recipe: Recipe, repeat: int, running_loss: Tensor) -> None:
+def _record(
+    training: Training, data: Resident, recipe: Recipe, repeat: int, running_loss: Tensor, has_curves: bool
+) -> None:
     descent, model, epoch = recipe.descent, training.model, training.epochs_done
     assert descent is not None
     is_recorded, is_audited = epoch in descent.curve_epochs(), epoch in (descent.audit_epochs or ())
@@ -85,7 +87,7 @@ def _record(training: Training, data: Resident, recipe: Recipe, repeat: int, run
         raise NumericalError(f"Training diverged: the loss is {running_loss} in epoch {epoch}. Lower train.lr.")
     if epoch == descent.epochs:
         _settle_batch_norm(model, data, recipe, repeat)
-    if is_recorded:
+    if is_recorded and has_curves:
         for name, value in {"epoch": float(epoch), "running_loss": float(running_loss), **_losses(model, data)}.items():
             training.curves[name].append(value)
     if is_audited:

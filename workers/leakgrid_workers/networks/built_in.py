@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid_workers.data.config import DataConfig
-from leakgrid_workers.settings.models import BuiltIn, Mlp, ModelConfig, Resnet18, SmallCnn
+from leakgrid_workers.settings.models import BuiltIn, Mlp, ModelConfig, Resnet18, SmallCnn, SmallResnet
 
 _Norm = Callable[[int], nn.Module]
 
@@ -55,6 +55,11 @@ class FlattenMaps(nn.Flatten):
         return super().forward(x)
 
 
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
 def build(config: ModelConfig, data: DataConfig, keeps_rows_apart: bool = False) -> Classifier:
     """To keep rows apart, as DP-SGD must, GroupNorm takes the place of BatchNorm."""
     body = _BODIES[config.kind](config, data, _group_norm if keeps_rows_apart else nn.BatchNorm2d)
@@ -89,6 +94,19 @@ def _small_cnn(config: SmallCnn, data: DataConfig, make_norm: _Norm) -> nn.Modul
     return nn.Sequential(*layers, FlattenMaps(), dense, _activation(config), *_dropout(config))
 
 
+def _small_resnet(config: SmallResnet, data: DataConfig, make_norm: _Norm) -> nn.Module:
+    def normed(channels: int) -> list[nn.Module]:
+        return [make_norm(channels), _activation(config, inplace=True)]
+
+    stem = config.CHANNELS[0]
+    layers = [nn.Conv2d(data.input_shape[0], stem, 4, stride=2, padding=1, bias=False), *normed(stem)]
+    for inputs, outputs in pairwise(config.CHANNELS):
+        # Pooling comes before the norm, which then has a quarter of the work.
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.MaxPool2d(2), *normed(outputs)]
+        layers += [Residual(nn.Conv2d(outputs, outputs, 3, padding=1, bias=False), *normed(outputs))]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), FlattenMaps(), *_dropout(config))
+
+
 def _resnet18(config: Resnet18, data: DataConfig, make_norm: _Norm) -> nn.Module:
     from torchvision.models import resnet18  # slow to import
 
@@ -108,6 +126,7 @@ def _dropout(config: BuiltIn) -> list[nn.Module]:
 _BODIES: dict[str, Callable[[Any, DataConfig, _Norm], nn.Module]] = {
     "mlp": _mlp,
     "small_cnn": _small_cnn,
+    "small_resnet": _small_resnet,
     "resnet18": _resnet18,
 }
 
@@ -129,7 +148,7 @@ def _gains_by_halving(layer: nn.Conv2d | nn.Linear, dtype: torch.dtype) -> bool:
 
 
 class Folded(nn.Module):
-    """A frozen copy of `model` in eval mode, with each BatchNorm merged into its convolution."""
+    """A frozen copy of `model` in eval mode, with each BatchNorm that follows a convolution merged into it."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
@@ -149,6 +168,11 @@ class Folded(nn.Module):
                 if _gains_by_halving(layer, dtype):
                     setattr(twin_parent, name, Halving(twin_layer.weight, twin_layer.bias))
                 self._layers.append((layer, twin_layer, norm))
+        self._unmerged = [
+            (model.get_submodule(name), twin_norm)
+            for name, twin_norm in self.twin.named_modules()
+            if isinstance(twin_norm, nn.BatchNorm2d)
+        ]
         self.requires_grad_(False).eval().to(dtype)
         self.refresh()
 
@@ -163,7 +187,10 @@ class Folded(nn.Module):
                 scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
                 weight, bias = weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
             twin.weight.copy_(weight)
-            twin.bias.copy_(bias)
+            if bias is not None:
+                twin.bias.copy_(bias)
+        for layer, twin in self._unmerged:
+            twin.load_state_dict(layer.state_dict())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.twin(x)

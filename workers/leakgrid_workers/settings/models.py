@@ -15,6 +15,8 @@ _Width = Annotated[Whole, Field(ge=1, le=65_536)]
 
 class ModelConfig(Config):
     DEFAULT_REPEATS: ClassVar[int] = 6
+    BF16_PAYS_ON_CPUS: ClassVar[bool] = False
+    """Whether it trains at least 1.3 times as fast in bf16 on a processor that has it."""
 
     kind: str
 
@@ -66,7 +68,7 @@ class ModelConfig(Config):
     @property
     def prefers_bf16(self) -> bool:
         """Whether it trains in bf16 on a GPU by default. An MLP is too small to gain, and a user's code may break."""
-        return self.kind in ("small_cnn", "resnet18", "torchvision")
+        return self.kind in ("small_cnn", "small_resnet", "resnet18", "torchvision")
 
 
 class LinearLoss(ModelConfig):
@@ -183,11 +185,33 @@ class SmallCnn(BuiltIn):
         return 800 * math.prod(data.input_shape[1:])
 
 
+class SmallResnet(BuiltIn):
+    """Five convolutions, two of them residual: a narrow form of that in Page's "How to Train Your ResNet"."""
+
+    DEFAULT_TRAINING: ClassVar = {"epochs": 30, "batch_size": 128, "lr": 0.1, "schedule": "one_cycle", "augment": True}
+    FACTORED_FIL = HAS_NORM = BF16_PAYS_ON_CPUS = True
+    CHANNELS: ClassVar[tuple[int, ...]] = (32, 64, 128)
+
+    kind: Literal["small_resnet"] = "small_resnet"
+
+    def objection(self, data: DataConfig) -> str | None:
+        if not data.is_pixels:
+            return "needs images, with no PCA"
+        return None if min(data.input_shape[1:]) >= 16 else "needs images of at least 16 × 16 pixels"
+
+    def feature_count(self, data: DataConfig) -> int:
+        return 4 * self.CHANNELS[-1]
+
+    def multiplications(self, data: DataConfig) -> int:
+        # 14,200 a pixel, each several times cheaper than a narrow network's.
+        return 4_000 * math.prod(data.input_shape[1:])
+
+
 class Resnet18(BuiltIn):
     """The form for small images: a 3 × 3 first convolution, and no pooling after it."""
 
     DEFAULT_TRAINING: ClassVar = {"epochs": 200, "batch_size": 128, "lr": 0.1, "schedule": "step", "augment": True}
-    FACTORED_FIL = HAS_NORM = True
+    FACTORED_FIL = HAS_NORM = BF16_PAYS_ON_CPUS = True
 
     kind: Literal["resnet18"] = "resnet18"
 
@@ -213,5 +237,6 @@ MODEL_KINDS: dict[str, Any] = {
     "logistic": Logistic,
     "mlp": Mlp,
     "small_cnn": SmallCnn,
+    "small_resnet": SmallResnet,
     "resnet18": Resnet18,
 }

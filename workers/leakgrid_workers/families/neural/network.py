@@ -52,7 +52,7 @@ def train(work: Work) -> Generator[Update, None, Trained]:
 def _fit(model: Classifier | Wrapped, data: Resident, work: Work) -> Generator[Update, None, Arrays]:
     config = work.recipe.model
     if work.recipe.descent:
-        return (yield from fit(model, data, work.recipe, work.first, work.checkpointing))
+        return (yield from fit(model, data, work.recipe, work.first, work.checkpointing, work.is_target))
     assert isinstance(config, OwnNetwork)
     assert isinstance(model, Wrapped)
     assert config.code is not None

@@ -9,7 +9,7 @@ from torch import nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.seeds import Stream
-from leakgrid_workers.descent.adversary import Attacker, InTurn
+from leakgrid_workers.descent.adversary import Attacker, InTurn, Sparring
 from leakgrid_workers.descent.resident import Resident, map_together
 from leakgrid_workers.families.common import Extras
 from leakgrid_workers.families.family import Work
@@ -34,6 +34,8 @@ def attack(
     """Attack one model, or a stack of several. Each has its own rows, work and clean logits."""
     recipe, n = works[0].recipe, data[0].n
     per_side = min(len(data[0].y) - n, n)
+    is_mixed = recipe.descent and recipe.descent.is_mixed and can_fold(model)
+    guide = Sparring(model, is_mixed=True) if is_mixed else None
     model = Folded(model) if can_fold(model) else model
     labels = [work.rows[0].y for work in works]
     clean, has_classes = _predictions(logits, labels), bool(recipe.data.labels)
@@ -50,7 +52,7 @@ def attack(
         correct = clean["correct"][:, chosen] if has_classes else np.ones_like(margins)
         if not by.epsilon:
             return correct, margins
-        found = map_together(data, model, lambda x, y: by.assess(model, x, y), chosen)
+        found = map_together(data, model, lambda x, y: by.assess(model, x, y, guide), chosen)
         return correct * found[..., 0], np.minimum(margins, found[..., 1])
 
     audit, members, diagnostics = attacker(scoring.epsilon), {}, {}
