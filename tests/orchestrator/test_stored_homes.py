@@ -151,6 +151,12 @@ def without_the_new_flag(table):
     return table.replace({"flags": {f" {UNTRIED}": ""}}, regex=True)
 
 
+def its_attacks(spec, home):
+    """Return the override that asks for the attacks which the stored sweep faced. The default now has more."""
+    stored = find_sweep(yaml.safe_load(spec.read_text())["name"], home)._stored().cells[0].settings
+    return [f"audit.attacks={json.dumps(stored['audit.attacks'])}"]
+
+
 def no_job(*_):
     pytest.fail("a job ran")
 
@@ -161,13 +167,7 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
     monkeypatch.setattr(reference, "train", lambda _: pytest.fail("a reference was trained"))
     runpy.run_path(project.folder / "audits.py")["run"](audit, project.folder)
     specs = [project.folder / f"{name}.yaml" for name in ("spec", "private", "trees", "auto")]
-    settings = [
-        find_sweep(yaml.safe_load(spec.read_text())["name"], home)._stored().cells[0].settings for spec in specs
-    ]
-    again = [
-        run_in_process(spec, home.path, no_job, overrides=[f"audit.attacks={json.dumps(stored['audit.attacks'])}"])
-        for spec, stored in zip(specs, settings, strict=True)
-    ]
+    again = [run_in_process(spec, home.path, no_job, overrides=its_attacks(spec, home)) for spec in specs]
     for sweep in again:
         for verb in ("results", "subgroups"):
             if (file := project.folder / "expected" / f"{sweep.name}.{verb}.csv").exists():
@@ -181,7 +181,8 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
     pd.testing.assert_frame_equal(tree, stored[tree.columns], rtol=1e-9)
     assert {cell.audit.version for cell in again[0]._stored().cells} == {RECORD_VERSION}
 
-    plan, search = make_plan(project.folder / "search.yaml", home), find_sweep("search", home)._stored()
+    plan = make_plan(project.folder / "search.yaml", home, its_attacks(project.folder / "search.yaml", home))
+    search = find_sweep("search", home)._stored()
     winner = winner_plan(plan, frontier_table(search.cells, plan.spec.search, search.fresh).query("chosen").index[0])
     assert (plan.sweep_id, winner.sweep_id) == (search.sweep.id, find_sweep(winner.spec.name, home).id)
     with open_ledger(home) as ledger:  # today's default attacks need no other models
