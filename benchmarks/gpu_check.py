@@ -193,7 +193,7 @@ def race(model: Network, device: str, images: int, rounds: int) -> None:
 
     recipe, rows = problem(model, "pgd", 128, images, "bf16")
     loading = {"num_workers": 4, "pin_memory": True, "persistent_workers": True} if is_cuda else {}
-    plain = epoch_of(recipe, rows, lambda network: partial(plain_pgd, network), device, **loading)
+    plain = epoch_of(recipe, rows, lambda network: partial(plain_pgd, network), device, loading=loading)
     ours = partial(next, training_of(recipe, rows, device).epochs())
     # The peer keeps torch's default, which lets convolutions round to TF32.
     cases = {"leakgrid": partial(timed, ours, False), "plain": partial(timed, plain, True)}

@@ -63,14 +63,14 @@ def epoch_of(
     attack_on: Callable[[nn.Module], Attack],
     device: str = "cpu",
     is_tuned: bool = False,
-    **loading: Any,
+    loading: dict[str, Any] | None = None,
 ) -> Epoch:
     """If it `is_tuned`, it has the two changes that a careful user would make: bf16 and channels-last."""
     assert recipe.descent is not None
     model, optimiser = network_and_optimiser(recipe, device)
     layout = torch.channels_last if is_tuned else torch.contiguous_format
     model.to(memory_format=layout)
-    loader = DataLoader(Pictures(rows), recipe.descent.batch_size, shuffle=True, **loading)
+    loader = DataLoader(Pictures(rows), recipe.descent.batch_size, shuffle=True, **loading or {})
     attack = attack_on(model) if recipe.adversary else None
 
     def epoch() -> None:

@@ -14,7 +14,7 @@ _FAULTS = """() => {
         if (text.includes("…")) faults.push(`cut short: ${text}`);
         const range = document.createRange();
         range.selectNode(texts.currentNode);
-        const scrolls = !matchMedia("print").matches && holder.closest(".scroll");
+        const scrolls = !matchMedia("print").matches && innerWidth > 600 && holder.closest(".scroll");
         const mayScroll = scrolls && !(holder.closest("#exposed") && holder.cellIndex === 0);
         const box = range.getBoundingClientRect();
         if (!mayScroll && (box.right > innerWidth + 1 || box.left < -1)) faults.push(`off the page: ${text}`);

@@ -65,7 +65,7 @@ def _roc_figure(contents: AuditContents) -> Spec:
 
 
 def _subgroup_figure(contents: AuditContents) -> Spec:
-    shown = contents.subgroups.head(_SUBGROUPS_DRAWN)
+    shown = contents.named_subgroups.head(_SUBGROUPS_DRAWN)
     rows = pd.DataFrame({"name": shown["by"] + " = " + shown["group"], **interval(shown, "leakage_auc")})
     x = alt.X("value:Q", title="leakage AUC", scale=around(0.5, rows))
     y, height = names_axis("name", list(rows["name"]))
@@ -90,14 +90,13 @@ def render_audit(contents: AuditContents, figures: Specs) -> str:
         | {column: interval_text(result, f"mia_{name}_{kind}", form) for kind, (column, form) in kinds.items()}
         for name, title in contents.attacks.items()
     ]
-    attacks = [{name: row[name] for name in row if any(each[name] for each in attacks)} for row in attacks]
     return render_page(
         "audit.html",
         contents=contents,
         figures=figures,
         attacks=Table(attacks if result["status"] == "finished" else [], len(attacks), "results.csv"),
         secrets=Table(contents.secrets, len(contents.secrets), "results.csv"),
-        subgroups=subgroup_rows(contents.subgroups, []),
+        subgroups=subgroup_rows(contents.named_subgroups, []),
         exposed={"": exposed_rows(contents, contents.exposed, result)} if len(contents.exposed) else {},
         lead=next(iter(figures), None),
         fil=[number(result[name], ".3g") for name in ("fil_mean", "fil_max") if not pd.isna(result[name])],

@@ -16,7 +16,7 @@ from leakgrid_dashboards.fil_figures import (
     release_figure,
     release_summary_figure,
 )
-from leakgrid_dashboards.specs import VEGA_LITE, Specs
+from leakgrid_dashboards.specs import VEGA_LITE, Spec, Specs
 
 
 def figure_specs(contents: Contents) -> Specs:
@@ -47,6 +47,10 @@ def figure_specs(contents: Contents) -> Specs:
         if len(curves):
             figures[name] = draw(contents)
     return defence_figures(contents) | figures
+
+
+def as_png(spec: Spec) -> bytes:
+    return vl_convert.vegalite_to_png(spec, VEGA_LITE, scale=2, allowed_base_urls=[])
 
 
 def export(figures: Specs) -> dict[str, bytes]:

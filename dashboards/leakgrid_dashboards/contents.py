@@ -64,6 +64,9 @@ class Heading:
     subgroups: pd.DataFrame
     """The worst first."""
     worst_off: str
+    by_column: list[str]
+    """A sentence for each column that the user asked about."""
+    label_name: str
     subgroup_note: str
     exposed: pd.DataFrame
     with_rows: bool
@@ -71,6 +74,11 @@ class Heading:
     withholds_rows: bool
     exposure_scores: list[str]
     """The attacks that use references, whose scores are shown beside the most exposed rows."""
+
+    @property
+    def named_subgroups(self) -> pd.DataFrame:
+        """With the classes under the name of their column."""
+        return self.subgroups.replace({"by": {"label": self.label_name}})
 
 
 @dataclass(frozen=True)

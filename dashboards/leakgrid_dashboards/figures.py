@@ -82,6 +82,10 @@ def sweep_figures(results: pd.DataFrame, contents: Contents) -> dict[str, Spec]:
     return figures
 
 
+def leakage_figure(results: pd.DataFrame, axes: Sequence[str], styles: Styles, has_leak: bool) -> Spec:
+    return metric_figure(results, axes, "leakage_auc", replace(_CAPTIONS["leakage_auc"], is_settled=has_leak), styles)
+
+
 def verdict_figure(contents: Contents) -> Spec:
     verdicts = contents.verdicts
     remark = f"Bars are the verdicts' intervals, and the dashed line is the baseline: {verdicts['baseline'].iloc[0]}."

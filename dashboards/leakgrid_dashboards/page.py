@@ -24,6 +24,11 @@ class Table:
     file: str
     """Where all of it is."""
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that have something in them."""
+        return [name for name in self.rows[0] if any(row[name] for row in self.rows)]
+
 
 def render_page(template: str, contents: Heading, figures: Specs, **values: Any) -> str:
     templates = jinja2.Environment(
@@ -80,13 +85,18 @@ def subgroup_rows(subgroups: pd.DataFrame, axes: list[str]) -> Table:
         }
         for row in subgroups.head(_SUBGROUPS_SHOWN).to_dict("records")
     ]
-    rows = [{name: row[name] for name in row if any(each[name] for each in rows)} for row in rows]
     return Table(rows, len(subgroups), "subgroups.csv")
 
 
 def exposed_rows(contents: Heading, exposed: pd.DataFrame, cell: dict[Any, Any]) -> Table:
     """Of one cell, whose row of results is `cell`."""
-    scores = {f"mia_{name}_score": f"{contents.attacks[name]} score" for name in contents.exposure_scores}
+    attack = exposed["attack"].iloc[0]
+    scores = {"score": f"{contents.attacks[attack]} score"}
+    scores |= {
+        f"mia_{name}_score": f"{contents.attacks[name]} score"
+        for name in contents.exposure_scores[:2]
+        if name != attack
+    }
     scores |= {"loss": "loss", "fil": fil_name(cell)}
     scores = {name: title for name, title in scores.items() if name in exposed and exposed[name].notna().any()}
     names = {"example_id": "id", "person": "person", "label": "label"}

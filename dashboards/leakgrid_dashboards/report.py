@@ -25,7 +25,7 @@ def render(contents: Contents, figures: Specs) -> str:
     shown: dict[str, Any] = {name: without_idle(getattr(contents, name), contents.idle) for name in tables}
     contents, (lead, figures) = replace(contents, **shown), with_leading_figure(figures)
     results, axes = contents.results, ["n", "epsilon", "method", *contents.axes]
-    raised = dict.fromkeys(" ".join(results["flags"].dropna()).split())
+    raised = [flag for flag in " ".join(results["flags"].dropna()).split() if flag in contents.flags]
     return render_page(
         "report.html",
         contents=contents,
@@ -36,7 +36,7 @@ def render(contents: Contents, figures: Specs) -> str:
         verdicts=Table(contents.verdict_rows, contents.verdict_count, "verdicts.csv"),
         cells=_cells(contents, axes),
         exposed=_exposed(contents, axes),
-        subgroups=subgroup_rows(contents.subgroups, axes),
+        subgroups=subgroup_rows(contents.named_subgroups, axes),
         departures=_departures(contents, axes),
         fil_remarks=fil_remarks(results.to_dict("records")),
         flags={flag: contents.flags[flag] for flag in raised},
@@ -68,8 +68,12 @@ def _cells(contents: Contents, axes: list[str]) -> Table:
     kinds, rows = dict.fromkeys(map(fil_name, _head(results.dropna(subset=["fil_max"])))), []
     for row in _head(results):
         shown = place(row, axes) | {contents.titles[metric]: number(row[metric], "z.3f") for metric in metrics}
-        shown |= {f"largest {kind}": number(row["fil_max"], ".3g") if fil_name(row) == kind else "" for kind in kinds}
-        remarks = [row["flags"]] if row["status"] == "finished" else [row["status"], row["error"]]
+        shown |= {
+            f"largest {kind}, mean of repeats": number(row["fil_max"], ".3g") if fil_name(row) == kind else ""
+            for kind in kinds
+        }
+        flags = [] if pd.isna(row["flags"]) else [flag for flag in row["flags"].split() if flag in contents.flags]
+        remarks = [" ".join(flags)] if row["status"] == "finished" else [row["status"], row["error"]]
         rows.append(shown | {"flags": ": ".join(remark for remark in remarks if not pd.isna(remark))})
     return Table(rows, len(results), "results.csv")
 
@@ -96,5 +100,7 @@ def _exposed(contents: Contents, axes: list[str]) -> dict[str, Table]:
     leakiest = contents.results.sort_values("leakage_auc", ascending=False, kind="stable")
     for row in leakiest.to_dict("records") if len(contents.exposed) else ():
         if len(tables) < most and len(own := matching(contents.exposed, {axis: row[axis] for axis in axes})):
-            tables[f"For {cell_label(row, axes)}"] = exposed_rows(contents, own, row)
+            rate = row.get("leakage_tpr_at_1pct")
+            named = "" if pd.isna(rate) else f", where about {rate * row['n']:,.0f} of a model's rows can be named"
+            tables[f"For {cell_label(row, axes)}{named}"] = exposed_rows(contents, own, row)
     return tables

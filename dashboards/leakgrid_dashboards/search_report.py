@@ -90,7 +90,7 @@ def render_search(contents: SearchContents, figures: Specs) -> str:
         floors=[f"{contents.titles[name]} of at least {floor:g}" for name, floor in contents.floors.items()],
         lead="frontier" if figures else None,
         passing=int(contents.trials["meets_floors"].sum()),
-        subgroups=subgroup_rows(contents.subgroups, []),
+        subgroups=subgroup_rows(contents.named_subgroups, []),
         cells=Table(rows, len(contents.trials), "frontier.csv"),
     )
 

@@ -27,7 +27,7 @@ class StudyContents(Heading):
 
 def render_study(contents: StudyContents, figures: Specs) -> str:
     table = Table(contents.rows[:MAX_ROWS], len(contents.rows), contents.file)
-    lead, subgroups = next(iter(figures), None), subgroup_rows(contents.subgroups, ["n"])
+    lead, subgroups = next(iter(figures), None), subgroup_rows(contents.named_subgroups, ["n"])
     return render_page("study.html", contents, figures, lead=lead, rows=table, subgroups=subgroups)
 
 

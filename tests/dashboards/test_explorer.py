@@ -5,7 +5,8 @@ import re
 import pytest
 
 from helpers import Project, run_in_process
-from leakgrid_theory import loss_gap
+from leakgrid_theory import fisher_bound, loss_gap
+from pages import faults_of
 
 TOKEN = "a-token-for-this-test"
 SPEC = {
@@ -74,7 +75,34 @@ def test_moving_a_slider_redraws_both_curves_and_the_answer(page):
         assert len({point["curve"] for point in marks(page, "lines")}) == 3
     page.fill("#mu", "-1")
     page.press("#mu", "Enter")
-    assert drawn(page).inner_text("#error").startswith("mu:")
+    assert drawn(page).inner_text("#error") == "The mean μ must be at least 1e-9."
+
+
+def test_numbers_are_taken_as_people_type_them(page):
+    for typed, error in (("1e3", ""), ("2.5", "The dimension d must be a whole number.")):
+        page.fill("#d", typed)
+        page.press("#d", "Enter")
+        assert drawn(page).locator("#error").text_content() == error
+
+
+def test_a_phone_shows_no_small_text(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('svg.marks')].every(svg => svg.width.baseVal.value < 390)"
+    )
+    assert faults_of(drawn(page)) == []
+
+
+def test_a_change_between_two_drawn_sizes_is_placed_between_them(page):
+    page.select_option("#metric", "fisher_bound")
+    for name, value in {"sigma": "10", "n_max": "10000"}.items():
+        page.fill(f"#{name}", value)
+        page.press(f"#{name}", "Enter")
+    low, high = map(
+        int, re.search(r"somewhere between n = (\d+) and (\d+)", drawn(page).inner_text("#answer")).groups()
+    )
+    standard, robust = (fisher_bound([low, high], epsilon, sigma=10) for epsilon in (0, 0.5))
+    assert (robust[0] > standard[0]) != (robust[1] > standard[1])
 
 
 def test_gaps_too_small_to_compare_are_grey_and_not_white(page):

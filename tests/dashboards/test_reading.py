@@ -91,7 +91,9 @@ def made(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_text_is_too_small_cut_short_or_off_the_page(browser, made, kind):
-    assert faults_of(visit(browser, made(kind)[1], 390)) == []
+    phone = visit(browser, made(kind)[1], 390)
+    assert faults_of(phone) == []
+    assert phone.locator(".answer p").first.evaluate("first => first.getBoundingClientRect().bottom") < 600
     page = visit(browser, made(kind)[1], 1280)
     assert faults_of(page) == []
 
@@ -124,7 +126,9 @@ def test_ids_are_whole_have_the_strong_attacks_scores_and_stay_text(browser, mad
         row.locator("td").all_inner_texts() for row in page.locator("#exposed table").first.locator("tbody tr").all()
     ]
     assert [row[0] for row in rows] == exposed["example_id"].tolist()
-    assert [row[3] for row in rows] == [f"{score:.3g}" for score in exposed["mia_lira_score"]]
+    assert set(exposed["attack"]) == {worst["leakage_attack"]}
+    assert [row[3] for row in rows] == [f"{score:.3g}" for score in exposed["score"]]
+    assert f"about {worst['leakage_tpr_at_1pct'] * worst['n']:.0f} of a model's rows" in page.inner_text("#exposed h3")
     known = exposed.merge(found.examples(), on=["n", "epsilon", "method", "repeat", "example_id"])
     assert known["mia_rmia_score_x"].tolist() == known["mia_rmia_score_y"].tolist()
     assert (page.title(), page.locator("script").count()) == ("CONFIDENTIAL s: leakgrid report", 2)
@@ -152,13 +156,37 @@ def test_a_release_says_what_irfil_did_and_what_it_promises(browser, made):
     assert f"With the weighting's own leak counted it is {after / before:.0%}" in page.inner_text(".answer")
     assert "Fisher information loss (FIL, or η):" in page.inner_text("#answer")
     assert "IRFIL promises nothing by itself" in page.inner_text("#reweighting")
-    assert {"largest exact η", "largest exact η per unit of noise"} < set(page.locator("#cells th").all_inner_texts())
+    assert {f"largest exact η{kind}, mean of repeats" for kind in ("", " per unit of noise")} < set(
+        page.locator("#cells th").all_inner_texts()
+    )
+    assert "averaged over the repeats, so a single row can be higher" in page.inner_text("#fisher")
+    assert "at most" not in page.inner_text("#fisher .finding")
 
 
 def test_a_method_is_never_shown_with_a_privacy_budget_that_it_lacks(browser, made):
     page = visit(browser, made("defences")[1])
     assert not re.search(r"standard training at [^.]*train\.dp_epsilon|standard\t[18]\t", page.inner_text("body"))
     assert page.locator("#cells tbody tr").count() == 3
+    assert (
+        "among the 30 subgroups" in page.inner_text("#subgroups-table"),
+        "20 of 30 rows" in page.inner_text("body"),
+    ) == (True, True)
+    assert "at δ = 1e-05" in page.inner_text(".answer")
+    assert "plus δ = 1e-05" in page.inner_text("#defences-table")
+    assert "for each pixel, where black is 0 and white is 1" in page.inner_text("#defences-table")
+
+
+def test_an_audit_of_trees_has_no_empty_section_or_column_and_names_the_users_columns(browser, made):
+    page = visit(browser, made("audit")[1])
+    assert page.locator("#fisher").count() == 0
+    assert "By site, " in page.inner_text(".answer")
+    assert {text.split(" = ")[0] for text in page.locator("#subgroups-table td:first-child").all_inner_texts()} == {
+        "y",
+        "site",
+    }
+    filled = """table => [...table.tHead.rows[0].cells]
+        .every((_, column) => [...table.tBodies[0].rows].some(row => row.cells[column].innerText))"""
+    assert all(table.evaluate(filled) for table in page.locator("table").all())
 
 
 def test_noise_is_not_drawn_as_a_finding(browser, tmp_path):

@@ -56,7 +56,9 @@ def test_references_give_the_same_numbers_wherever_they_train(
     found = leakgrid.audit(MODEL, *SIDES, references=4, home=tmp_path / "real", **options)
     said = capsys.readouterr().err
     pd.testing.assert_frame_equal(found.examples(), expected.examples(), check_exact=True)
-    assert (len(started), "Ray dashboard" in said, "trained 4 reference models" in said) == (children, uses_ray, True)
+    log = "".join(file.read_text() for file in (tmp_path / "real" / "logs").glob("*-ray.log"))
+    assert (len(started), (tmp_path / "real" / "ray-token").exists()) == (children, uses_ray), log
+    assert ("trained 4 reference models" in said, "Ray dashboard" in said, " cells" in said) == (True, False, False)
     assert (set(psutil.Process().children(recursive=True)) <= before, list(temporary.glob("pymp-*"))) == (True, [])
 
 

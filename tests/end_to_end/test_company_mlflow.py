@@ -23,7 +23,7 @@ class Proxy(http.server.BaseHTTPRequestHandler):
         if self.command == "PUT" and rules.refuses_files:
             status, answer = 413, b"Too large"
         elif self.command == "POST" and (busy := next(rules.moods)):
-            status, answer = busy, b"Later"
+            status, answer = busy, b'{"message": "Later"}' if busy == 429 else b"Later"
         else:
             (connection := http.client.HTTPConnection("127.0.0.1", rules.behind)).request(
                 self.command, self.path, body, {"Content-Type": self.headers.get("Content-Type", "")}

@@ -95,4 +95,4 @@ def test_an_audit_from_the_wheel_trains_references_on_ray_and_a_new_process_resu
     for references, trained in ((8, 8), (10, 2)):
         said = project.call(str(references), program=[python, "script.py"]).stderr
         assert said.count(f"trained {trained} reference models") == 2
-    assert len(project.runs("fitted", "cell")) == 2
+    assert len(project.runs("fitted", "sweep")) == 2

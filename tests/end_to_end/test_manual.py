@@ -33,7 +33,7 @@ def test_the_readme_works_as_written(project):
                 line for line in text.splitlines() if not re.match(r"make|source|leakgrid (up|submit|down)", line)
             ]:
                 project.call("-c", line, program=["bash"], PATH=path)
-    assert "The model leaks which rows" in said[0]
+    assert re.search("The model leaks (a lot about )?which rows", said[0])
     project.call("check", "forest", "--max=leakage_auc=0.6", status=3)
     assert set(project.results("patients")["status"]) == {"finished"}
     assert pd.read_csv(project.folder / "first.csv")["n"].max() == 400

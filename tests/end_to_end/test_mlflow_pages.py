@@ -50,30 +50,57 @@ def follow(page, text):
     return opened.value
 
 
-def test_the_printed_links_reach_the_cells_a_chart_per_example_fil_and_the_report(project, ui):
-    printed = project.write(GAUSSIAN).call("run", "spec.yaml", ray=False).stdout
-    links, fresh = ui[0]("theory"), ui[1]
-    assert [link.partition("#")[2] in printed for link in links.values()] == [True, True, True, False]
+def test_every_printed_link_reaches_runs_from_a_fresh_profile(project, ui):
+    fresh, ports = ui[1], [f"--{name}-port=0" for name in ("ray", "dashboard", "mlflow", "theory")]
+    pd.DataFrame({"member": [0, 1] * 100, "loss": range(200)}).to_csv(project.folder / "scores.csv", index=False)
+    started = project.write(GAUSSIAN).call("up", "--cpus=1", *ports).stdout
+    try:
+        assert "to sign in, paste the token in" in started.splitlines()[0]
+        submitted = project.call("submit", "spec.yaml").stderr
+        sweep_id = re.search(r"results (\w{8})", submitted)[1]
+        printed = project.call("logs", sweep_id, "--follow").stdout
+        assert "finished" in project.call("status", sweep_id).stdout
+        audited = [
+            project.call("audit", "scores.csv", "--member=member", "--loss=loss", f"--name={name}") for name in "ab"
+        ]
+        assert max(len((each.stdout + each.stderr).splitlines()) for each in audited) <= 24
+        links = dict(re.findall(r"(\w[\w ]*): (http\S+)", project.call("ui", "theory").stdout))
+        assert [link in printed for link in links.values()] == [True, True, True, False]
+        assert (links["Answer and charts"] in submitted, links["MLflow UI"] in started) == (True, True)
+        follow_the_sweeps_links(project, links, fresh)
 
+        everything = fresh(links["MLflow UI"])
+        for name in "ab":
+            everything.get_by_role("row").filter(has_text=re.compile(rf"^{name} \w{{8}}")).get_by_role(
+                "checkbox"
+            ).click()
+        everything.get_by_role("button", name="Compare", exact=True).click()
+        everything.get_by_text("leakage_auc", exact=True).first.wait_for(state="attached")
+        assert everything.get_by_text("No metrics to display").count() == 0
+        everything.goto(links["MLflow UI"].removesuffix("runs") + "#/experiments")
+        everything.get_by_role("link", name="theory", exact=True).click()
+        everything.locator(".ag-row a[href*='/runs/']").first.wait_for()
+        fresh(re.search(r"In MLflow: (\S+)", audited[0].stdout)[1]).get_by_text("leakage_auc").first.wait_for()
+    finally:
+        project.call("down")
+
+
+def follow_the_sweeps_links(project, links, fresh):
     page, results = fresh(links["Cells"]), project.results("theory")
     names = page.locator(".ag-row a[href*='/runs/']")
     names.nth(len(results) - 1).wait_for()
     assert len(set(names.all_inner_texts())) == len(results)
     assert names.evaluate_all("links => links.every(link => link.scrollWidth <= link.clientWidth)")
+    page.get_by_role("columnheader", name="leakage_auc").first.wait_for()
 
     report = fresh(links["Report"]).frame_locator("iframe")
     report.locator("#answer svg.marks").wait_for()
-    assert "leak which rows" in report.locator(".answer").inner_text()
+    assert "which rows they were trained on" in report.locator(".answer").inner_text()
 
     parent = fresh(links["Answer and charts"])
-    parent.get_by_text("These models leak which rows they were trained on").wait_for()
-    chart = follow(parent, "loss gap against n")
-    chart.locator(".scatterlayer .trace").first.wait_for()
-    chart.get_by_text("against n/pgd eps 0.5 in theory)").wait_for()
-    lines = chart.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => [line.x, line.y])")
-    own = results.query("method == 'pgd' and epsilon == 0.5")
-    for column in ("loss_gap", "theory_loss_gap"):
-        assert [[2, 5, 20], pytest.approx(own[column].tolist())] in lines
+    parent.get_by_text("than standard training").first.wait_for()
+    figure = follow(parent, "the leakage against n")
+    figure.locator("img[src^='data:image'], img[src*='against_n']").first.wait_for()
 
     table = follow(fresh(links["Answer and charts"]), "standard n=5")
     table.get_by_text("Previewing the first").wait_for()

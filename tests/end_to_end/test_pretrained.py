@@ -24,7 +24,7 @@ def test_an_adapter_on_distilgpt2_leaks_and_the_command_finds_its_base(project, 
         pd.DataFrame({"dialogue": side}).to_csv(project.folder / f"{name}.csv", index=False)
 
     said = project.call("audit", "adapter", "--train", "train.csv", "--test", "test.csv", HF_HUB_OFFLINE="1")
-    assert "leaks which texts it was trained on" in said.stdout
+    assert "which texts it was trained on" in said.stdout
     (row,) = project.results("adapter").to_dict("records")
     assert row["leakage_auc"] > max(0.8, row["membership_auc"])
     assert pd.isna(row["flags"])

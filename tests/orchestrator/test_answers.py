@@ -1,158 +1,142 @@
-"""The sentences that lead a sweep's report must not say more, or less, than its numbers and flags do."""
+"""The first screen says what was asked, how large a leak is, and never reads an open question as equality."""
 
-import html
+import re
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
-from sklearn.datasets import make_classification
 
 from helpers import answer_of, from_losses, run_in_process, write_tables
+from leakgrid.findings.judge import judge
+from leakgrid.findings.remedies import WHITE_BOX
+from leakgrid.store.home import Home
+from leakgrid.terminal.verdicts import show_verdicts
+from leakgrid.words import leak, release
+from leakgrid.words.answer import brief
+from made_up import around, made_up_cell, made_up_results, made_up_subgroup, store
 
-TWO_DIGITS = {"kind": "digits", "classes": [3, 8]}  # 357 rows
-REFERENCES = {"references": 4, "epsilon": 0}
+GRID = {"n": [50, 200], "epsilon": 0.1, "method": ["standard", "fgsm"]}
+SPEC = {"name": "first", "data": "digits", "model": "mlp", "grid": GRID, "repeats": 6}
 
 
-def estimator(name, **params):
-    return {"kind": "sklearn", "estimator": f"sklearn.{name}", "params": params}
-
-
-def table_of(x, y):
-    return {"table": pd.DataFrame(x).add_prefix("x").assign(y=y), "label": "y"}
-
-
-def losses(**scales):
-    """Made-up models whose members' losses are those of non-members times their method's scale."""
-    rng = np.random.default_rng(0)
-
+def leaking(leak_of):
     def signals_for(cell, job):
-        members, others = rng.exponential(size=(2, 1, job.recipe.n))
-        return from_losses(members * scales[cell.axes["method"]], others)
+        noise = np.random.default_rng([job.first, len(cell.name)]).normal(size=(2, 1, job.recipe.n))
+        return from_losses(np.exp(noise[0] - leak_of(cell.axes)), np.exp(noise[1]))
 
     return signals_for
 
 
-@pytest.fixture
-def answered(tmp_path):
-    def run(signals_for=None, **spec):
-        spec = {"name": "s", "data": "digits", "model": "mlp", "repeats": 4} | spec
-        sweep = run_in_process(spec, tmp_path / "home", signals_for, data_dir=tmp_path)
-        return sweep, answer_of(sweep).brief
-
-    return run
+def said_of_an_audit(auc, **more):
+    results = made_up_results([made_up_cell(2000, auc, 0.015, **more)], "audit")
+    return brief(results, judge(results))
 
 
-def page_of(sweep, folder):
-    return html.unescape(sweep.report(folder / "report.html").read_text())
+def test_a_sweep_opens_with_its_question_its_size_and_how_sure_that_is(tmp_path):
+    sweep = run_in_process(SPEC, tmp_path, leaking(lambda axes: 0.5 + (axes["n"] == 200 and axes["method"] == "fgsm")))
+    first, row = answer_of(sweep).brief.answer[0], sweep.verdicts().iloc[1]
+    assert first.startswith("Adversarial training (fgsm, ε = 0.1) leaks more than standard training at n = 200")
+    assert "too few repeats to tell at n = 50" in first
+    assert f"{row['value']:.3f} against {row['baseline_value']:.3f}" in first
+    assert f"between {row['difference_low']:+.3f} and {row['difference_high']:+.3f}" in first
 
 
-def test_with_no_intervals_nothing_is_said_to_be_absent_or_alike(answered, tmp_path):
-    grid = {"n": [100, 200], "epsilon": 0.1, "method": ["standard", "trades"]}
-    sweep, brief = answered(losses(standard=0.05, trades=1), grid=grid, repeats=1)
-    assert sweep.results()["leakage_auc"].max() > 0.9
-    assert brief.answer[0].startswith("These models may leak, but there are too few repeats to be sure")
-    page = page_of(sweep, tmp_path)
-    assert "too few repeats to be sure of a trend" in page
-    assert [
-        claim for claim in ("No leak", "interval overlaps", "no clear diff", "No attack clearly names") if claim in page
-    ] == []
+def test_many_settings_get_an_answer_before_any_count_and_one_table_of_80_columns(tmp_path, capsys, monkeypatch):
+    grid = GRID | {
+        "epsilon": [0.1, 0.2],
+        "method": ["standard", "fgsm", "fgsm_rs", "pgd"],
+        "train.weight_decay": [0, 1],
+    }
+    leaks = {"standard": 1, "fgsm": 3, "fgsm_rs": 1, "pgd": 0.2}
+    sweep = run_in_process(SPEC | {"grid": grid}, tmp_path, leaking(lambda axes: leaks[axes["method"]]))
+    assert answer_of(sweep).brief.answer[0].startswith("Some settings leak more than standard training, and some less.")
+    monkeypatch.setenv("COLUMNS", "80")
+    show_verdicts(sweep.verdicts(), "table")
+    lines = capsys.readouterr().out.splitlines()
+    assert (sum(line.startswith("──") for line in lines), max(map(len, lines)) <= 80) == (1, True)
+    assert sum(bool(re.search(r"\d \[[+-][\d.]+, [+-][\d.]+\]", line)) for line in lines) == len(sweep.verdicts())
+    assert not any(
+        "accuracy" in line or re.match(r"[a-z]: ", line) for line in lines if "Training accuracy" not in line
+    )
 
 
-def test_a_size_with_few_non_members_neither_leads_nor_makes_a_trend(answered, tmp_path):
-    sweep, brief = answered(data=TWO_DIGITS, model="logistic", grid={"n": [170, 350]}, audit=REFERENCES)
-    sound, inflated = sweep.results()["leakage_auc"]
-    assert inflated > sound
-    assert f"The leakage AUC is {sound:.3f} (" in brief.answer[0]
-    assert f"It is {inflated:.3f} for standard training at n = 350, but too few non-members" in brief.answer[0]
-    assert "From n = 350, too few non-members inflate the leakage" in page_of(sweep, tmp_path)
-
-
-def test_few_non_members_do_not_hide_a_leak_that_the_loss_attack_shows(answered):
-    data = table_of(*make_classification(300, 10, flip_y=0.6, random_state=0))
-    # Only the larger size has enough rows to split a node, so only it memorises.
-    trees = estimator("ensemble.ExtraTreesClassifier", n_estimators=10, min_samples_split=21)
-    sweep, brief = answered(data=data, model=trees, grid={"n": [20, 250]}, audit=REFERENCES)
-    flagged = sweep.results().iloc[1]
-    assert "few_nonmembers" in flagged["flags"]
-    assert f"The loss attack isn't, and its AUC is {flagged['membership_auc']:.3f}" in brief.answer[0]
+def test_an_audits_words_follow_the_size_of_its_leak():
+    small, middling, large = map(said_of_an_audit, (0.54, 0.62, 0.88))
+    assert small.answer[0].startswith("The model leaks a little about which rows")
+    assert "It meets the suggested limit of 0.6" in small.answer[1]
+    assert not any("don't release" in step for step in small.next_steps)
+    assert middling.answer[0].startswith("The model leaks which rows")
+    assert large.answer[0].startswith("The model leaks a lot about which rows")
+    assert "It doesn't meet the suggested limit of 0.6" in large.answer[1]
+    assert "don't release" in large.next_steps[0]
 
 
 @pytest.mark.parametrize(
-    ("grid", "start"),
+    "more",
     [
-        ({"n": [100, 340], "model.params.max_depth": [2, 20]}, "At n = 100, standard"),
-        (
-            {"n": 100, "audit.references": [0, 4], "model.params.max_depth": [2, 20]},
-            "At n = 100, audit.references = 4,",
-        ),
+        {"references": 0},
+        {"flags": ["references_unlike"]},
+        {"subgroups": [made_up_subgroup("rare", 0.9, 0.02)]},
+        around("leakage_tpr_at_1pct", 0.2, 0.02),
+        around("person_leakage_auc", 0.65, 0.02),
+        around("canary_auc", 0.9, 0.02),
     ],
 )
-def test_defences_are_ranked_where_they_were_measured_best(answered, grid, start):
-    forest, verdict = (
-        estimator("ensemble.RandomForestClassifier", n_estimators=3),
-        {"baseline": {"model.params.max_depth": 20}},
-    )
-    _, brief = answered(data=TWO_DIGITS, model=forest, grid=grid, verdict=verdict, audit=REFERENCES, repeats=2)
-    assert brief.answer[1].startswith(start)
-    assert any(text.startswith("In 2 of 4 cells: Stronger") for text in brief.cautions) == ("audit.references" in grid)
+def test_a_low_average_is_not_called_little_if_it_could_hide_more(more):
+    said = said_of_an_audit(0.54, **more)
+    assert "a little" not in said.answer[0]
+    assert not any("often accepted" in step for step in said.next_steps)
 
 
-def test_a_release_is_told_at_a_size_with_enough_non_members(answered):
-    grid = {"n": [40, 340], "release.noise_std": [None, 0.001]}
-    _, brief = answered(data=TWO_DIGITS, model="least_squares", grid=grid, audit=REFERENCES, repeats=2)
-    assert "At n = 40:" in brief.answer[0]
-    assert "on average over the repeats" in brief.answer[1]
+@pytest.mark.parametrize(("error", "is_clear"), [(0.01, True), (0.1, False)])
+def test_each_column_that_was_asked_about_gets_a_sentence(error, is_clear):
+    groups = [made_up_subgroup("north", 0.83, error), made_up_subgroup("south", 0.91, error)]
+    cell = made_up_cell(100, 0.9, 0.02, subgroups=groups + [replace(each, by="sex") for each in groups])
+    found = judge(made_up_results([replace(cell, settings=cell.settings | {"audit.by": ["sex", "site"]})], "audit"))
+    first, second = leak.by_column(found)
+    assert (first.startswith("By sex, "), second.startswith("By site, ")) == (True, True)
+    assert ("clearly differs" in first, "too little evidence to tell" in first) == (is_clear, not is_clear)
+    assert all(text in first for text in ("0.910 for south", "0.830 for north"))
 
 
-def test_one_repeat_does_not_say_that_high_and_low_fil_are_alike(answered, tmp_path):
-    write_tables(tmp_path)
-    settings = {"release": {"noise_std": 0.01}, "audit": {"attribute": "vkorc1", "attribute_draws": 2}}
-    _, brief = answered(data="iwpc", model="least_squares", grid={"n": 50}, repeats=1, **settings)
-    assert brief.answer[2].startswith("There are too few repeats to say whether the rows with the highest η")
+def test_standard_training_counts_once_among_the_subgroups_of_a_sweep_over_a_budget(tmp_path):
+    def cell(method, budget):
+        made = made_up_cell(100, 0.7, 0.02, subgroups=[made_up_subgroup("north", 0.7, 0.05)])
+        axes = made.axes | {"method": method, "train.dp_epsilon": budget}
+        return replace(made, axes=axes, key=f"{method}{budget}")
+
+    cells = [cell(method, budget) for method in ("standard", "dp_sgd") for budget in (1, 8)]
+    sweep = store(Home(tmp_path), made_up_results(cells))
+    assert answer_of(sweep).findings.worst_off.among == 3
+    assert sweep.subgroups()["leakage_auc_floor"][0] == pytest.approx(cells[0].audit.subgroups[0].floor(0.05 / 3))
 
 
-def test_an_auc_under_a_half_is_neither_no_leak_nor_the_best_defence(answered):
-    _, brief = answered(losses(standard=10), grid={"n": 200})
-    assert "by scoring lower, so something is amiss" in brief.answer[0]
-    assert any("an attacker can swap the answers" in text for text in brief.cautions)
-    grid = {"n": 200, "epsilon": 0.1, "method": ["standard", "trades"]}
-    assert (
-        answered(losses(standard=0.7, trades=10), grid=grid, seed=1)[1]
-        .answer[1]
-        .startswith("At n = 200, standard leaks least")
-    )
-
-
-def test_canaries_that_leak_are_never_no_leak(answered):
-    x, y = make_classification(1500, 6, class_sep=8, flip_y=0, n_clusters_per_class=1, random_state=0)
-    nearest = estimator("neighbors.KNeighborsClassifier", n_neighbors=1)
-    sweep, brief = answered(data=table_of(x, y), model=nearest, grid={"n": 500}, audit={"canaries": 8})
-    row = sweep.results().iloc[0]
-    assert row["leakage_auc_high"] < 0.55 < row["canary_auc_low"]
-    assert brief.answer[0].startswith("These models leak")
-    assert f"the AUC is {row['canary_auc']:.3f}" in brief.answer[-1]
-
-
-def test_the_answer_gives_the_leakage_by_person(answered):
-    rng = np.random.default_rng(0)
-    data = table_of(rng.normal(size=(800, 5)), rng.integers(2, size=800)) | {"group": "person"}
-    data["table"]["person"] = [f"p{row // 10}" for row in range(800)]
-    sweep, brief = answered(data=data, model=estimator("tree.DecisionTreeClassifier", max_depth=4), grid={"n": 300})
-    assert (
-        f"a person's rows to go on, the AUC is at least {sweep.results()['person_leakage_auc'][0]:.3f}"
-        in brief.answer[0]
+@pytest.fixture(scope="module")
+def reweighted(tmp_path_factory):
+    write_tables(folder := tmp_path_factory.mktemp("irfil"), rows=400)
+    grid = {"n": 150, "train.irfil": [0, 4], "release.noise_std": [0.01]}
+    spec = {"name": "r", "data": "iwpc", "model": "least_squares", "grid": grid, "repeats": 4}
+    return run_in_process(
+        spec | {"audit": {"attribute": "vkorc1", "attribute_draws": 5}}, folder / "home", data_dir=folder
     )
 
 
-def test_a_regressor_that_learns_nothing_is_flagged_and_not_recommended(answered):
-    x = np.random.default_rng(0).normal(size=(400, 5))
-    data, grid = table_of(x, 1000 + 50 * x.sum(axis=1)), {"n": 30, "model.params.alpha": [0.1, 10000]}
-    sweep, brief = answered(data=data, model=estimator("linear_model.Ridge"), grid=grid)
-    assert sweep.results()["flags"].str.contains("underfitted").tolist() == [False, True]
-    assert not any("10000" in step for step in brief.next_steps)
+def test_an_open_question_about_deciles_is_not_read_as_equality(reweighted):
+    found = answer_of(reweighted).findings.release
+    before, after = (
+        row | {WHITE_BOX: high, f"{WHITE_BOX} 1": 0.37, "is_apart": False}
+        for row, high in zip(sorted(found.deciles, key=lambda row: row["train.irfil"]), (0.81, 0.55), strict=True)
+    )
+    text = release.deciles(replace(found, deciles=[before, after]))
+    assert text.startswith("There are too few repeats to tell")
+    assert "81% of the time, against 37%" in text
+    sure = release.deciles(replace(found, deciles=[before | {"is_apart": True}, after]))
+    assert "After IRFIL, that tenth's is recovered 55%" in sure
 
 
-def test_a_count_of_verdicts_comes_with_their_flags(answered):
-    grid = {"n": 200, "epsilon": [0.1, 0.2], "method": ["standard", "fgsm"]}
-    _, brief = answered(losses(standard=0.05, fgsm=1), grid=grid)
-    assert "leakage is less in 2. Flags cast doubt on 2 of these verdicts (underfitted" in brief.answer[1]
+def test_a_noisy_release_gives_its_bound_in_the_datas_own_units(reweighted):
+    rows = reweighted.examples().query("member and `train.irfil` == 0")
+    expected = rows.groupby("repeat")["mse_bound"].min().mean()
+    assert reweighted.results()["mse_bound_min"][0] == pytest.approx(expected)
+    said = release.bound(answer_of(reweighted).findings.release)
+    assert f"error under {expected**0.5:.2g} over its values, in the data's own units" in said

@@ -62,7 +62,7 @@ def test_the_loss_attack_alone_can_prove_a_leak_but_not_its_absence(default_audi
     assert "never its absence" in why_it_fails(sweep)
     assert sweep.check(max={"membership_auc": 0.6})["passed"].all()
     default_audit(FOREST.predict_proba, TRAIN, TEST, progress=True)
-    assert "The model leaks which rows it was trained on" in " ".join(capsys.readouterr().err.split())
+    assert "The model leaks a lot about which rows it was trained on" in " ".join(capsys.readouterr().err.split())
 
 
 def test_copies_of_training_rows_are_left_out_and_counted(audit, capsys):

@@ -31,7 +31,7 @@ CLAIMS = {
     Leak.REVERSED: "something is amiss",
     Leak.IN_CANARIES: "at least unusual rows",
     Leak.IN_A_SUBGROUP: "a leak in one subgroup",
-    Leak.SHOWN: "leaks? which rows",
+    Leak.SHOWN: "leaks? (a lot about |a little about )?which rows",
 }
 BROKEN = "PROMISE IS BROKEN"
 
@@ -47,7 +47,7 @@ def readers(sweep, folder):
         "terminal": terminal.output,
         "gate": gate.output,
         "report": html.unescape(re.sub(r"</?b>", "", page[page.index("<h1>") : page.index('id="reproduce"')])),
-        "mlflow": description(answer_of(sweep), RunPages("1", "2"), {}, []),
+        "mlflow": description(answer_of(sweep), RunPages("1", "2"), {}, False, False),
     }
     return {name: " ".join(text.split()) for name, text in texts.items()}, gate.exit_code
 
@@ -169,3 +169,4 @@ def test_sweeps_that_leak_nothing_are_rarely_said_to(errors):
         drawn = [made_up_cell(n, *each) for n, each in enumerate(zip(values.mean(axis=1), reaches, strict=True))]
         alarms += judge(made_up_results(drawn)).has_leak
     assert stats.binomtest(alarms, trials, 0.05, "greater").pvalue > 0.01
+        assert judge(made_up_results([*drawn, added])).degree >= judge(made_up_results(drawn)).degree

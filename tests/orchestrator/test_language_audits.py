@@ -73,7 +73,7 @@ def test_without_a_true_base_it_cannot_pass(of_texts, base, flag):
 
 def test_without_a_base_it_can_show_a_leak(of_texts):
     said = answer_of(of_texts(TRAIN, TEST, base=None)).brief
-    assert "leaks which texts it was trained on" in said.answer[0]
+    assert "which texts it was trained on" in said.answer[0]
     assert "AUC is at least" in said.answer[0]
     assert "`base`" in said.next_steps[0]
     assert "improve" not in " ".join(said.next_steps)
@@ -284,9 +284,9 @@ def test_the_command_publishes_the_numbers_and_no_text(project):
     (project.folder / "secrets.txt").write_text(f"{SECRET}\n\n")
     options = "--train train.jsonl --test test.jsonl --base base --text note --id key --by ward --secrets secrets.txt"
     said = project.call("audit", "tuned", *options.split(), LEAKGRID_MLFLOW_ROWS="1")
-    assert "leaks which texts it was trained on" in said.stdout
+    assert "which texts it was trained on" in said.stdout
     project.call("check", "tuned", "--max", "leakage_auc=0.6", status=3)
-    (run,) = project.runs("tuned", "cell")
+    (run,) = project.runs("tuned", "sweep")
     assert {"leakage_auc", "mia_windows_auc", "regurgitation_gap", "secret_1_exposure"} <= run.data.metrics.keys()
 
     shown = project.call("results", "tuned", "--most-exposed", "2").stdout

@@ -54,7 +54,7 @@ def test_the_command_gives_the_numbers_of_the_call_and_then_gates_lists_and_dele
     assert "<b>north" not in (saved.folder / "report.html").read_text().partition("<script")[0]
     assert "'=<b>north" in project.call("subgroups", "scores", "--format=csv").stdout
 
-    (run,), (parent,), row = project.runs("scores", "cell"), project.runs("scores", "sweep"), saved.results().iloc[0]
+    (run,), (parent,), row = project.runs("scores", "sweep"), project.runs("scores", "sweep"), saved.results().iloc[0]
     assert run.data.metrics["leakage_auc_high"] == row["leakage_auc_high"]
     assert parent.data.tags["mlflow.note.content"].startswith("The model leaks")
 
@@ -73,7 +73,7 @@ def test_the_command_gives_the_numbers_of_the_call_and_then_gates_lists_and_dele
     left = [
         path.name for path in project.folder.glob(".leakgrid/*/**/*") if path.is_file() and path.parent.name != "locks"
     ]
-    assert (left, project.runs("scores", "cell")) == ([], [])
+    assert (left, project.runs("scores", "sweep")) == ([], [])
 
 
 @pytest.mark.parametrize(

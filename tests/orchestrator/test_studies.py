@@ -256,7 +256,7 @@ def test_mlflow_has_a_remedys_final_answer(project):
     found = leakgrid.improve(
         TREE, TRAIN, TEST, 0.62, {"max_leaf_nodes": [4]}, name="tree", home=project.folder / ".leakgrid"
     )
-    (search,), (audit,) = project.runs("tree search", "sweep"), project.runs("tree", "cell")
+    (search,), (audit,) = project.runs("tree search", "sweep"), project.runs("tree", "sweep")
     assert "the model stays under the limit" in search.data.tags["mlflow.note.content"]
     assert audit.data.metrics["leakage_auc"] == row_of(found.audit)["leakage_auc"]
     assert len(project.runs("tree search", "cell")) == 2

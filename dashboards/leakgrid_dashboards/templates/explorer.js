@@ -15,6 +15,7 @@ const SYMBOLS = { epsilon: "ε", d: "d", mu: "μ", sigma: "σ", gamma: "γ", lab
 const STATE = [...Object.keys(SLIDERS), "metric", "sweep"];
 const ROWS_SHOWN = 200;
 const CURVE_LAYERS = 2;
+const [NARROW, WIDEST] = [480, 640];
 
 const element = (id) => document.getElementById(id);
 const shown = (value) => (value === null ? "" : String(Number(value.toPrecision(4))));
@@ -30,8 +31,24 @@ async function ask(route, parameters = {}) {
   element("login").hidden = response.status !== 401;
   const body = await response.json();
   if (response.ok) return body;
-  const problems = body.detail.map(({ loc, msg }) => `${loc[1] ? `${loc[1]}: ` : ""}${msg.replace(/\.$/, "")}.`);
-  throw new Error(problems.join(" "), { cause: body.detail[0].type });
+  throw new Error(body.detail.map(inPlainWords).join(" "), { cause: body.detail[0].type });
+}
+
+// The service's messages are for programmers, and call each setting by its name in the API.
+function inPlainWords({ loc, msg, type }) {
+  const label = SLIDERS[loc[1]]?.label;
+  if (type === "too_large") return "These settings take too long to work out. Try less label noise, or a smaller largest n.";
+  if (!label) return `${msg.replace(/\.$/, "")}.`;
+  const bound = Number(msg.split(" ").at(-1));
+  const limit = bound > 0 && bound < 1e-6 ? bound.toExponential() : bound.toLocaleString("en");
+  const rules = { greater_than_equal: `at least ${limit}`, less_than_equal: `at most ${limit}`, less_than: `less than ${limit}` };
+  return `The ${label} must be ${rules[type] ?? (type.startsWith("int") ? "a whole number" : "a number")}.`;
+}
+
+// As plain digits, since the service takes 1000 for a whole number, and not 1e3.
+function valueOf(name) {
+  const { value } = element(name);
+  return value && String(Number(value));
 }
 
 // Label noise with a large μ/σ makes each point costly, and a coarser drawing is better than none.
@@ -106,8 +123,8 @@ async function refresh() {
 }
 
 async function redraw() {
-  const model = Object.fromEntries(MODEL.map((name) => [name, element(name).value]));
-  const [epsilon, n_max, metric] = ["epsilon", "n_max", "metric"].map((name) => element(name).value);
+  const model = Object.fromEntries(MODEL.map((name) => [name, valueOf(name)]));
+  const [epsilon, n_max, metric] = [valueOf("epsilon"), valueOf("n_max"), element("metric").value];
   const points = metric.endsWith("gap") ? 60 : Number(model.label_noise) ? 8 : 14;
   const curves = await askCoarsely("curves", { ...model, epsilon, n_max, metric }, points);
   const epsilon_max = Math.min(Math.max(2.5 * model.mu, 1.1 * epsilon), 1e9);
@@ -141,20 +158,29 @@ function compared({ n, curves }, metric) {
   if (!known.length) return `There is no prediction of the ${name} for these settings.`;
   const stretches = [];
   for (const { size, robust, standard } of known) {
-    const way = shown(robust) === shown(standard) ? "about the same" : robust > standard ? "higher" : "lower";
+    const way = shown(robust) === shown(standard) ? "equal to four digits" : robust > standard ? "higher" : "lower";
     if (stretches.at(-1)?.way === way) stretches.at(-1).to = size;
     else stretches.push({ way, from: size, to: size });
   }
   const whole = (size) => Math.round(size).toLocaleString("en");
-  const clauses = stretches.map(({ way, from, to }) => `${way} ${from === to ? `at n = ${whole(to)}` : `from n = ${whole(from)} to ${whole(to)}`}`);
+  // The curves are known only at some sizes, so a change lies somewhere between two of them.
+  const clauses = stretches.map(({ way, from, to }, index) => {
+    if (!index) return `${way} ${stretches.length > 1 ? "at first" : `at every size drawn, from n = ${whole(from)} to ${whole(to)}`}`;
+    const before = stretches[index - 1].to;
+    return `${way} from ${from - before > 1 ? `somewhere between n = ${whole(before)} and` : "n ="} ${whole(from)}`;
+  });
   const last = known.at(-1);
   const subject = metric === "generalisation_gap" ? "test loss" : name;
   const values = metric === "generalisation_gap" ? `the difference is ${shown(last.robust)}` : `it is ${shown(last.robust)}, against ${shown(last.standard)}`;
   return `Against standard training, robust training's ${subject} is ${clauses.join(", and ")}. At n = ${whole(last.size)} ${values}.`;
 }
 
+// A chart is laid out for the width that it has. Scaling it down would make its text too small to read.
 async function draw(id, spec, layers, datasets) {
-  const drawing = await vegaEmbed(document.createElement("div"), { ...spec, layer: layers, datasets }, {
+  const width = Math.min(element(id).clientWidth, WIDEST);
+  const legend = { ...spec.config.legend, ...(width < NARROW ? { orient: "bottom", direction: "vertical", layout: { direction: "vertical" } } : {}) };
+  const sized = { ...spec, width, autosize: { type: "fit-x", contains: "padding" }, config: { ...spec.config, legend } };
+  const drawing = await vegaEmbed(document.createElement("div"), { ...sized, layer: layers, datasets }, {
     renderer: "svg",
     actions: false,
   });
@@ -269,6 +295,8 @@ async function start() {
 
 for (const [name, settings] of Object.entries(SLIDERS)) addSlider(name, settings);
 element("metric").onchange = changed;
+let drawnFor = innerWidth;
+addEventListener("resize", () => drawnFor !== (drawnFor = innerWidth) && refresh());
 addEventListener("popstate", () => restore().catch(complain));
 element("sweep").onchange = () => chooseSweep().catch(complain);
 element("setting").onchange = chooseSetting;

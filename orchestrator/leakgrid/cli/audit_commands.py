@@ -148,6 +148,7 @@ def audit(
     name, place = checked_name(name) if name else default_name(stem), Home.locate(home)
     outputs = {"probabilities": probabilities, "logits": logits, "predictions": predictions, "loss": loss}
     written = {"delimiter": delimiter, "decimal": decimal, "encoding": encoding, "header": header, "sheet": sheet}
+    display = Display()
     with Attempt(place, name, what) as attempt:
         limit = None if max_leakage is None else checked_limit("--max-leakage", max_leakage)
         if is_language:
@@ -162,7 +163,7 @@ def audit(
                 raise InputError(f"--{idle[0]} is for saved predictions, and doesn't apply to a language model.")
             language = language_in_files(source, base, train, test, secrets, _split(text))
             language = replace(language, by=_split(by), group=group, id_column=id_column)
-            sweep = audit_texts(attempt, language, limit, Display())
+            sweep = audit_texts(attempt, language, limit, display)
         else:
             if not member:
                 raise InputError("--member is missing. Name the column that says whether each row was trained on.")
@@ -170,8 +171,9 @@ def audit(
             settings = _file(source, label if label and "," not in label else member, footer=footer, **written)
             layout = Layout(member, label, kind, columns, _split(classes), _split(by), group, id_column)
             scored, signals, notes = read_saved(settings, layout, references or ())
-            sweep = run_audit(attempt, with_limit(scored, limit), References.of_the_users(signals), Display(), notes)
-    print_audit(sweep, place)
+            scored = with_limit(scored, limit, label=label)
+            sweep = run_audit(attempt, scored, References.of_the_users(signals), display, notes)
+    print_audit(sweep, place, display)
 
 
 def _outputs(options: dict[str, Any], label: str | None) -> tuple[Any, list[str]]:

@@ -272,10 +272,10 @@ def report(
 @app.command()
 def ui(
     name: Annotated[str | None, typer.Argument(help="The sweep to print links to. Default: the latest.")] = None,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = UI_PORT,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help=f"Default: that of `up`, or {UI_PORT}")] = None,
     home: HomeOption = None,
 ) -> None:
-    """Serve the MLflow UI on this machine, with its telemetry off, until Ctrl-C."""
+    """Print links to a sweep in MLflow. Unless `up` has started MLflow, serve it until Ctrl-C."""
     from leakgrid.cli.servers import serve_ui
 
     serve_ui(Home.locate(home), port, name)

@@ -16,11 +16,12 @@ from leakgrid.store import tokens
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
 from leakgrid.store.locks import Services
-from leakgrid.tracking import FIRST_PAGE
+from leakgrid.tracking import FIRST_PAGE, UI_PORT
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
 
-def serve_ui(home: Home, port: int, name: str | None) -> None:
+def serve_ui(home: Home, port: int | None, name: str | None) -> None:
+    """If `up` serves the UI already, and no port is asked for, only print the links to it."""
     from leakgrid.reports.sweep import find_sweep
 
     uri = home.tracking_uri
@@ -28,16 +29,23 @@ def serve_ui(home: Home, port: int, name: str | None) -> None:
         raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that.")
     if not (home.path / "ledger.db").exists():
         raise InputError(f"{home.path} has no sweeps. Run one, or set --home.")
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise InputError(f"Can't listen on port {port} ({error.strerror}). Choose another with --port.") from None
+    services = Services.of(home)
+    is_up = bool(services and "mlflow" in services.ports and not port)
+    port = services.ports["mlflow"] if services and is_up else port or UI_PORT
+    if not is_up:
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError as error:
+            raise InputError(f"Can't listen on port {port} ({error.strerror}). Choose another with --port.") from None
 
     home.create()
     with open_ledger(home) as ledger:
         sweep = ledger.sweep(find_sweep(name, home).id) if name else next(iter(ledger.sweeps()), None)
-    log = home.path / "logs" / f"ui-{port}.log"
-    _attend("leakgrid.tracking.store:serve", log, {}, uri=uri, artifacts=home.artifacts, port=port, sweep=sweep)
+    log, where = home.path / "logs" / f"ui-{port}.log", {"uri": uri, "port": port, "sweep": sweep}
+    if is_up:
+        _attend("leakgrid.tracking.store:point_to", log, {}, **where)
+    else:
+        _attend("leakgrid.tracking.store:serve", log, {}, artifacts=home.artifacts, **where)
 
 
 def serve_node(
@@ -82,12 +90,11 @@ def print_services(home: Home, services: Services, as_json: bool) -> None:
     if as_json:
         print(json.dumps({"mlflow": None} | places, indent=2))
         return
-    print(f"Ray dashboard    {places['dashboard']}")
+    print(f"Ray dashboard    {places['dashboard']} (to sign in, paste the token in {places['token_file']})")
     print(f"MLflow UI        {places['mlflow'] + FIRST_PAGE if 'mlflow' in places else 'your MLFLOW_TRACKING_URI'}")
     print(f"Theory explorer  {places['theory']}")
     print(f"Metrics          {places['metrics']}")
     print(f"Nodes join at    {places['ray']}")
-    print(f"Ray's token      {places['token_file']}")
 
 
 def _attend(target: str, log: Path | None, settings: dict[str, str], **arguments: Any) -> None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _PANEL = "Leave it running"
-JobArgument = Annotated[str, typer.Argument(help="A sweep's name, or the id that submit printed.")]
+JobArgument = Annotated[str, typer.Argument(help="A sweep's name or id, or the job's id.")]
 HostOption = Annotated[
     str | None, typer.Option(help="This machine's address, so that other machines can reach Ray. Default: loopback")
 ]
@@ -122,6 +122,7 @@ def submit(
 ) -> None:
     """Start a sweep or a search that outlives this terminal, and print its id."""
     from leakgrid.cli import submissions
+    from leakgrid.tracking.addresses import served_at
 
     jobs, place = _jobs(home, address, token_file), Home.locate(home, data_dir)
     data_dir = place.data_dir if jobs.server.is_own else data_dir
@@ -133,6 +134,11 @@ def submit(
     hints = {"Follow it": ["logs", job["id"], "--follow"], "Its results": ["results", reference]}
     for label, arguments in hints.items():
         print(f"{label}: {command(place if jobs.server.is_own else None, *arguments, *where)}", file=sys.stderr)
+    # Nobody here knows at what address another machine's MLflow is seen, unless the user has named it.
+    if jobs.server.is_own or place.has_tracking_server:
+        server, lead = served_at(place, command(place, "ui"))
+        if server and (run := submissions.mlflow_run(jobs, job["id"])):
+            print(f"{lead} {server}/{run.page()}", file=sys.stderr)
 
 
 @app.command(rich_help_panel=_PANEL)

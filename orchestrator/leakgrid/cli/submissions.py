@@ -17,12 +17,13 @@ from leakgrid.runs.progress import MARK, Status
 from leakgrid.spec.document import nearest
 from leakgrid.store.home import Home
 from leakgrid.store.locks import Services
+from leakgrid.tracking import RunPages
 from leakgrid_workers.base.errors import InputError, LeakgridError
 
 if TYPE_CHECKING:
     from leakgrid.cluster.submissions import Submission, Submissions
 
-_ACCEPT_SECONDS = 120
+_ACCEPT_SECONDS, _RUN_SECONDS = 120, 30
 _JOBS_SHOWN = 20
 
 
@@ -65,8 +66,18 @@ def submit(
     raise LeakgridError(f"{job_id} could not start on the cluster.\n{said or job.message}")
 
 
+def mlflow_run(jobs: "Submissions", job_id: str) -> RunPages | None:
+    """Wait a little for the job's run in MLflow, which is made a few seconds after the job starts."""
+    deadline = time.monotonic() + _RUN_SECONDS
+    while not (run := _row(jobs, job := jobs.look(job_id))["mlflow_run"]):
+        if job.is_over or time.monotonic() > deadline:
+            return None
+        time.sleep(0.5)
+    return RunPages(*run)
+
+
 def find(jobs: "Submissions", name: str) -> "Submission":
-    """By id, or by name: the one that is running, or else the latest."""
+    """By its id, its sweep's id or its name: the one that is running, or else the latest."""
     found = _matching(jobs, name)
     running = [job for job in found if not job.is_over]
     if len(running) > 1:
@@ -78,7 +89,10 @@ def find(jobs: "Submissions", name: str) -> "Submission":
 
 def _matching(jobs: "Submissions", name: str) -> list["Submission"]:
     name, known = unicodedata.normalize("NFC", name), jobs.sweeps()
-    if not (found := [job for job in known if job.id == name] or [job for job in known if job.name == name]):
+    found = [job for job in known if job.id == name] or [job for job in known if job.name == name]
+    if not found and re.fullmatch("[0-9a-f]{8,32}", name):
+        found = [job for job in known if _row(jobs, job)["sweep_id"] == name[:8]]
+    if not found:
         hint = nearest(name, [each for job in known for each in (job.name, job.id)])
         raise InputError(f"No sweep {name!r} has been submitted to {jobs.server.url} since it started.{hint}")
     return found

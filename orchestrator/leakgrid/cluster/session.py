@@ -179,10 +179,10 @@ def open_cluster(link: Link, home: Home, resources: Resources, card_share: float
         token = ""
     else:
         context = _start_private(link, home)
-        token = f" (its token is in {home.ray_token})"
+        token = f" (to sign in, paste the token in {home.ray_token})"
     try:
         if context.dashboard_url:
-            link.send(Notice(f"Ray dashboard: http://{context.dashboard_url}{token}"))
+            link.send(Notice(f"Ray dashboard: http://{context.dashboard_url}{token}", is_for_sweeps=True))
         yield negotiate(link, resources, card_share)
     finally:
         if address:  # a private cluster ends with this process's session, which is quicker

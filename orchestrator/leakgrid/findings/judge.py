@@ -6,16 +6,16 @@ from dataclasses import replace
 import pandas as pd
 
 from leakgrid.findings.gate import Check, checks
-from leakgrid.findings.leak import leak_of, size_of, trend_of
+from leakgrid.findings.leak import contrasts_in, degree_of, leak_of, size_of, trend_of
 from leakgrid.findings.remedies import choices, release_of
-from leakgrid.findings.values import Doubt, Findings, Leak, Step, Topic
+from leakgrid.findings.values import SUGGESTED_LIMIT, Degree, Doubt, Findings, Leak, Step, Topic
 from leakgrid.plans.winner import floor_verdicts
 from leakgrid.results.cells import (
     Row,
     cell_row,
+    distinct_axes,
     doubts_on,
     has_effect,
-    idle_settings,
     understating,
 )
 from leakgrid.results.defences import defence_table
@@ -23,10 +23,11 @@ from leakgrid.results.stored import Results
 from leakgrid.results.subgroups import subgroups_of
 from leakgrid.spec.model import Search
 from leakgrid.store.records import CellRecord
-from leakgrid_dashboards.labels import IDLE
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect
+from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.audit.verdicts import INCONCLUSIVE
+from leakgrid_workers.data.subgroups import BY_LABEL
 
 
 def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
@@ -39,8 +40,9 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
     # A search picked its trials by their results, so only its fresh repeats say how much leaks.
     measured = [(row, cell) for row, cell in (fresh if kind == "search" else everything) if "leakage_auc" in row]
     rows = [row for row, _ in measured]
-    leak, worst_off = leak_of([(row, subgroups_of(cell) if cell.is_of_people else []) for row, cell in measured])
+    leak, worst_off = leak_of([(row, _subgroups(cell)) for row, cell in measured])
     size = size_of(rows, leak) if rows else None
+    leakiest = [cell for row, cell in measured if size and row is size.worst]
     defences = choices(defence_table(cells, results.question)) if kind == "sweep" else []
     release = release_of(cells) if kind == "sweep" else None
     topic = Topic.LEAKAGE if cells[0].is_of_people else Topic.THEORY
@@ -51,11 +53,16 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         kind,
         axes,
         cells=list(map(cell_row, cells)),
-        subgroups=[subgroups_of(cell) if cell.is_of_people else [] for cell in cells],
+        subgroups=list(map(_subgroups, cells)),
         judged=[row for row, _ in fresh or everything],
         leak=leak,
         size=size,
+        degree=Degree.UNGRADED,
         worst_off=worst_off,
+        contrasts=[
+            each for cell in leakiest for each in contrasts_in(_subgroups(cell), cell.settings.get("audit.by", []))
+        ],
+        label_name=cells[0].label_name,
         trend=trend_of(rows, axes),
         broken=[row for row, _ in (*everything, *fresh) if has_effect(row, Effect.VOIDS_PROMISE)],
         doubts=_doubts(fresh or everything),
@@ -65,16 +72,14 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         trials=results.frontier().to_dict("records") if search else [],
         steps=[],
     )
+    as_judged = replace(found, cells=found.judged, subgroups=[_subgroups(cell) for _, cell in fresh or everything])
+    found = replace(found, degree=degree_of(rows, _meets(as_judged, SUGGESTED_LIMIT)))
     is_open = verdicts is not None and (verdicts["verdict"] == INCONCLUSIVE).any()
     steps = {
         Step.STRONGER_ATTACKS: size and not strong_attacks_in(size.worst) and found.topic != Topic.RELEASE,
         Step.RESUME: any(row["status"] != "finished" for row in found.judged),
         **dict.fromkeys(
-            _search_steps(results, found, search)
-            if search
-            else _steps(found, _meets_own_limit(results, found))
-            if size
-            else (),
+            _search_steps(results, found, search) if search else _steps(found, results.own_limit) if size else (),
             True,
         ),
         Step.SETTLE: is_open,
@@ -86,16 +91,13 @@ def confirmation(results: Results, found: Findings) -> list[Check]:
     """Return the gate's checks of a search's fresh repeats against its limit on leakage, if it has both."""
     if not (results.fresh and (limit := results.sweep.spec["search"].get("max_leakage_auc"))):
         return []
-    fresh = replace(found, cells=list(map(cell_row, results.fresh)), subgroups=list(map(subgroups_of, results.fresh)))
+    fresh = replace(found, cells=list(map(cell_row, results.fresh)), subgroups=list(map(_subgroups, results.fresh)))
     return checks(fresh, {"leakage_auc": limit})
 
 
 def _distinct(cells: list[CellRecord]) -> list[tuple[Row, CellRecord]]:
-    """A setting that only one method has gives the others the same cell again. Theirs is blanked, and one is kept."""
-    idle, found = idle_settings(), {}
-    for cell in cells:
-        row = cell_row(cell) | dict.fromkeys(idle.get(cell.axes["method"], set()) & cell.axes.keys(), IDLE)
-        found[repr([row[axis] for axis in cell.axes])] = row, cell
+    """Keep one of the cells that differ only in settings which their method doesn't have."""
+    found = {repr(axes := distinct_axes(cell)): (cell_row(cell) | axes, cell) for cell in cells}
     return list(found.values())
 
 
@@ -106,14 +108,19 @@ def _doubts(cells: list[tuple[Row, CellRecord]]) -> list[Doubt]:
     return [Doubt(flag, counts[flag], particulars.get(flag, "")) for flag in ordered]
 
 
-def _meets_own_limit(results: Results, found: Findings) -> bool:
-    limit = results.own_limit
+def _subgroups(cell: CellRecord) -> list[Subgroup]:
+    """Return those that are judged, with the classes under the name of their column."""
+    found = subgroups_of(cell) if cell.is_of_people else []
+    return [replace(each, by=cell.label_name) if each.by == BY_LABEL else each for each in found]
+
+
+def _meets(found: Findings, limit: float | None) -> bool:
     return limit is not None and all(each.passed for each in checks(found, {"leakage_auc": limit}))
 
 
-def _steps(found: Findings, meets_own_limit: bool) -> list[Step]:
+def _steps(found: Findings, own_limit: float | None) -> list[Step]:
     is_audit = found.kind == "audit"
-    if meets_own_limit:
+    if _meets(found, own_limit):
         return [Step.HOLD]
     if found.broken:
         return [Step.RELEASE_NOTHING]
@@ -121,6 +128,8 @@ def _steps(found: Findings, meets_own_limit: bool) -> list[Step]:
         return [Step.TAKE_GUARANTEE if any("dp_epsilon" in row for row in found.judged) else Step.TAKE_LEAST]
     if found.topic != Topic.LEAKAGE:
         return [Step.RELEASE_WITH_NOISE if found.topic == Topic.RELEASE else Step.OWN_DATA]
+    if found.has_leak and found.degree == Degree.SLIGHT and own_limit is None:
+        return [Step.ACCEPT, Step.HOLD]
     by_leak = {
         Leak.NOT_SHOWN: Step.HOLD,
         Leak.UNTOLD: Step.MEND_DOUBTS,

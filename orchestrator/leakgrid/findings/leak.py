@@ -5,20 +5,22 @@ than it does. For the highest that is Bonferroni's rule, and a cell that is adde
 they have shown.
 """
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from itertools import accumulate
 
 from scipy.special import stdtrit
 
-from leakgrid.findings.values import SUGGESTED_LIMIT, Leak, Size, Trend, WorstOff
+from leakgrid.findings.values import SUGGESTED_LIMIT, Contrast, Degree, Leak, Size, Trend, WorstOff
 from leakgrid.results.cells import Row, has_effect, is_inflated, leak_size, understating
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.flags import Effect
-from leakgrid_workers.audit.intervals import LEVEL
+from leakgrid_workers.audit.intervals import LEVEL, share_interval
 from leakgrid_workers.audit.subgroups import Subgroup
 
 CHANCE = {"leakage_auc": 0.5, "leakage_tpr_at_1pct": 0.01, "person_leakage_auc": 0.5}
+_SEVERE_AUC, _FEW_NAMED = 0.7, 0.05
 
 
 def leak_of(cells: list[tuple[Row, list[Subgroup]]]) -> tuple[Leak, WorstOff | None]:
@@ -59,6 +61,38 @@ def _of_one(row: Row, count: int) -> Leak:
         return Leak.REVERSED
     furthest = max(row.get("leakage_auc_high", 1), 1 - row.get("leakage_auc_low", 0))
     return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.UNTOLD if understating(row) else Leak.NOT_SHOWN
+
+
+def degree_of(rows: list[Row], meets_the_suggested_limit: bool) -> Degree:
+    fair = [row for row in rows if not is_inflated(row)]
+    if any(
+        row.get(f"{metric}_low", 0) >= _SEVERE_AUC for row in fair for metric in ("leakage_auc", "person_leakage_auc")
+    ):
+        return Degree.SEVERE
+    # An average can be low while some rows are plain to see.
+    names_many = any(
+        max(row.get("leakage_tpr_at_1pct", 0), row.get("canary_tpr_at_1pct", 0)) > _FEW_NAMED for row in rows
+    )
+    has_canaries = any(row.get("canary_auc_high", 0) > SUGGESTED_LIMIT for row in rows)
+    return Degree.SLIGHT if meets_the_suggested_limit and not (names_many or has_canaries) else Degree.UNGRADED
+
+
+def contrasts_in(subgroups: list[Subgroup], columns: list[str]) -> list[Contrast]:
+    """The two ends of a column differ clearly only if that holds for all its pairs at once (Bonferroni)."""
+    found = []
+    for column in columns:
+        own = sorted((each for each in subgroups if each.by == column), key=lambda each: each.floor(LEVEL) or 0)
+        if not own:
+            continue
+        level = LEVEL / max(math.comb(len(own), 2), 1)
+        highest, lowest = own[-1], min(own, key=lambda each: (each.metrics.get("leakage_auc_high", 1), each.auc.mean))
+        if highest is lowest or highest.auc.mean < lowest.auc.mean:
+            lowest, highest = (end(own, key=lambda each: each.auc.mean) for end in (min, max))
+        # From the intervals' reach, which allows for a few rows agreeing by chance.
+        ends = [share_interval(each.auc, each.trials, level) or (0, 1) for each in (highest, lowest)]
+        reach = math.hypot(highest.auc.mean - ends[0][0], ends[1][1] - lowest.auc.mean)
+        found.append(Contrast(highest, lowest, highest.auc.mean - lowest.auc.mean > reach))
+    return found
 
 
 def size_of(rows: list[Row], leak: Leak) -> Size:

@@ -47,6 +47,7 @@ class Release:
     """It is of the largest n that has enough non-members, and of the first value of any other axis."""
 
     where: Row
+    has_pixels: bool
     attribute: str | None
     least_noise: Row
     most_free_noise: Row
@@ -58,9 +59,9 @@ class Release:
     """The largest after the last update, through the whole procedure. NaN if that is not known."""
     irfil_cost: list[Row]
     """The cells with the fewest updates and with the most, if those differ."""
-    deciles: list[Row] | None
-    """The tenth of the rows with the highest η, wherever it clearly fares worse than the lowest, whose values end in
-    " 1". The widest gap is first. None if there are no intervals to tell by."""
+    deciles: list[Row]
+    """For each setting, the tenth of the rows with the highest η beside the lowest, whose values end in " 1". Those
+    where it `is_apart`, and so clearly fares worse, come first, and then the widest gap."""
 
 
 def release_of(cells: list[CellRecord]) -> Release | None:
@@ -83,6 +84,7 @@ def release_of(cells: list[CellRecord]) -> Release | None:
     updates = history.sort_values("update").iloc[[0, -1]] if len(history) else history
     return Release(
         where,
+        cells[0].has_pixels,
         cells[0].settings.get("audit.attribute"),
         fewest[0],
         chosen,
@@ -100,10 +102,13 @@ def _is_nearly_free(base: Row, row: Row) -> bool:
     return row["test_mse"] <= base["test_mse"] * (1 + _FREE_ERROR)
 
 
-def _deciles(table: pd.DataFrame, fixed: Row) -> list[Row] | None:
-    if f"{WHITE_BOX}_low" not in table or (table := matching(table, fixed))[f"{WHITE_BOX}_low"].isna().all():
-        return None
+def _deciles(table: pd.DataFrame, fixed: Row) -> list[Row]:
+    if WHITE_BOX not in table:
+        return []
+    table = matching(table, fixed).reindex(
+        columns=table.columns.union([f"{WHITE_BOX}_low", f"{WHITE_BOX}_high"], sort=False)
+    )
     axes = [axis for axis in table.columns if axis.startswith("release.") or axis == "train.irfil"]
     ends = table[table["decile"] == 10].merge(table[table["decile"] == 1], on=["n", *axes], suffixes=("", " 1"))
-    apart = ends[ends[f"{WHITE_BOX}_low"] > ends[f"{WHITE_BOX}_high 1"]].to_dict("records")
-    return sorted(apart, key=lambda row: row[f"{WHITE_BOX} 1"] - row[WHITE_BOX])
+    rows = ends.assign(is_apart=ends[f"{WHITE_BOX}_low"] > ends[f"{WHITE_BOX}_high 1"]).to_dict("records")
+    return sorted(rows, key=lambda row: (not row["is_apart"], row[f"{WHITE_BOX} 1"] - row[WHITE_BOX]))

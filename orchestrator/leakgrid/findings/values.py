@@ -29,6 +29,15 @@ class Leak(IntEnum):
     SHOWN = auto()
 
 
+class Degree(IntEnum):
+    """How large a leak is, once it is shown."""
+
+    SLIGHT = auto()
+    """Every cell passes the gate at the suggested limit, and few rows can be named."""
+    UNGRADED = auto()
+    SEVERE = auto()
+
+
 class Topic(Enum):
     """What a sweep is about, beyond how much it leaks."""
 
@@ -40,7 +49,7 @@ class Topic(Enum):
 
 Step = Enum(
     "Step",
-    "MEND_DOUBTS IMPROVE FORECAST TUNE_LESS CHECK_LIMIT "
+    "ACCEPT MEND_DOUBTS IMPROVE FORECAST TUNE_LESS CHECK_LIMIT "
     "RESUME STRONGER_ATTACKS MORE_REPEATS MORE_ROWS CHECK_SOURCE RETRAIN REDUCE HOLD SETTLE OWN_DATA ADD_PRIVACY "
     "RELEASE_WITH_NOISE RELEASE_NOTHING TAKE_GUARANTEE TAKE_LEAST WIDEN_SEARCH AWAIT_WINNER CHECK_FLOORS QUOTE_WINNER",
 )
@@ -61,6 +70,15 @@ class WorstOff:
     """Whether it surely leaks more than its cell does as a whole."""
     among: int
     columns: list[str]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The subgroups of one column that leak most and least, in the cell that leaks most."""
+
+    highest: Subgroup
+    lowest: Subgroup
+    is_clear: bool
 
 
 @dataclass(frozen=True)
@@ -99,7 +117,11 @@ class Findings:
     """The distinct ones that the rest is about. For a search, that is its chosen cell on fresh repeats."""
     leak: Leak
     size: Size | None
+    degree: Degree
     worst_off: WorstOff | None
+    contrasts: list[Contrast]
+    """One for each column that the user asked about."""
+    label_name: str
     trend: Trend
     broken: list[Row]
     """The cells whose promise of privacy is void."""

@@ -42,6 +42,8 @@ class Notice:
     warning: bool = False
     stage: str | None = None
     """What the sweep is doing from now until it reports progress."""
+    is_for_sweeps: bool = False
+    """Whether it would only clutter an audit's output."""
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,18 @@ def for_a_notebook(ledger: Ledger, answered: Answered) -> str:
     return render_answer(sweep.name, answered.brief, figures, sweep.kind == "sweep" and not sweep.study)
 
 
+def figure_against_n(answered: Answered) -> bytes | None:
+    """Draw the leakage against n as a PNG, if the sweep has it for several sizes."""
+    found, cells = answered.findings, answered.results.cells
+    if found.kind != "sweep" or len({row["n"] for row in found.judged if "leakage_auc" in row}) < 2:
+        return None
+    from leakgrid_dashboards.catalogue import as_png
+    from leakgrid_dashboards.figures import leakage_figure
+
+    styles = {row["method"]: METHODS.get(row["method"], Method).STYLE for row in found.judged}
+    return as_png(leakage_figure(_marked(results_table(cells)), found.axes[3:], styles, found.has_leak))
+
+
 def _parts(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _Parts:
     sweep = answered.results.sweep
     if sweep.study or sweep.spec.get("search", {}).get("max_leakage_auc"):
@@ -153,7 +165,9 @@ def _of_audit(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _P
         threats_in_short=threats.summary(tested),
         record=threats.record(answered.findings, cells[0]),
         quality=leak.quality(row) if answered.findings.size else "",
-        about_fil=[FLAGS[flag].text for flag in with_effect(flags_of(row), Effect.ABOUT_FIL)],
+        about_fil=[
+            FLAGS[flag].text for flag in with_effect(flags_of(row), Effect.ABOUT_FIL) if not FLAGS[flag].is_obvious
+        ],
         result=results_table(cells).iloc[0].to_dict(),
         roc=curves.roc_table(ledger, cells),
     )
@@ -179,14 +193,14 @@ def _of_sweep(ledger: Ledger, answered: Answered, heading: dict[str, Any]) -> _P
         defences=_marked(ranked),
         defence_rows=defences.shown_rows(ranked.head(MAX_ROWS)),
         defence_answer=[*map(defences.least, found.defences), *filter(None, [defences.on_canaries(found)])],
-        defence_notes=defences.proved_and_measured(ranked),
+        defence_notes=defences.proved_and_measured(ranked, cells[0].has_pixels),
         verdicts=_marked(verdicts).assign(remark=remarks),
         verdict_metric=next(iter(verdicts["metric"]), answered.results.question.metric),
         verdict_rows=verdict_words.shown_rows(verdicts.head(MAX_ROWS)),
         verdict_count=len(as_shown(verdicts)),
         answer=verdict_words.answer(verdicts),
         verdict_notes=verdict_words.notes(verdicts) if len(verdicts) else [],
-        flags={name: flag.text for name, flag in FLAGS.items()},
+        flags={name: flag.text for name, flag in FLAGS.items() if not flag.is_obvious},
         theory=curves.sweep_curves(cells, results, axes),
         residuals=residuals,
         theory_verdict=theory_verdict,
@@ -222,6 +236,8 @@ def _heading(ledger: Ledger, answered: Answered) -> dict[str, Any]:
         "idle": idle_settings(),
         "subgroups": worst_first(subgroup_table(people, found.axes, answered.with_rows)),
         "worst_off": leak.worst_off(found),
+        "by_column": leak.by_column(found),
+        "label_name": found.label_name,
         "subgroup_note": leak.HOW_SUBGROUPS_ARE_JUDGED,
         "exposed": exposed_table(ledger, named, _MOST_EXPOSED) if named else pd.DataFrame(),
         "with_rows": answered.with_rows,

@@ -6,7 +6,7 @@ import pandas as pd
 
 from leakgrid.plans.predictions import MEMBERSHIP
 from leakgrid.store.records import CellRecord
-from leakgrid_dashboards.labels import without_idle
+from leakgrid_dashboards.labels import IDLE, without_idle
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, is_untried, with_effect
 from leakgrid_workers.audit.metrics import DEFAULT_METRIC, LEAKAGE_METRICS, all_metrics, attack_metrics
@@ -83,6 +83,11 @@ def idle_settings() -> dict[str, set[str]]:
     """Return for each method the settings that only other methods have."""
     own = {name: {f"train.{key}" for key in method.model_fields} for name, method in METHODS.items()}
     return {name: set().union(*own.values()) - own[name] for name in own}
+
+
+def distinct_axes(cell: CellRecord) -> Row:
+    """A setting that only one method has gives the others the same cell again. Return the axes with theirs blanked."""
+    return cell.axes | dict.fromkeys(idle_settings().get(cell.axes["method"], set()) & cell.axes.keys(), IDLE)
 
 
 def as_shown(table: pd.DataFrame) -> pd.DataFrame:

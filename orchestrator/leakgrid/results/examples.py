@@ -91,11 +91,17 @@ def _of_one_type(table: pd.DataFrame) -> pd.DataFrame:
 def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, object]]:
     """Rank the audited members by how few non-members an attacker must accuse to catch them, then by score.
 
+    The attack is that of the cell's leakage AUC.
     Each id comes once. A member is left out if a non-member has the very same score, since that singles nobody out.
     """
-    attack, columns = cell.facts.get("exposure_attack"), example_columns(ledger, cell)
-    if (scores := columns.get("exposure", columns.get(f"mia_{attack}_score"))) is None:
+    columns, usual = example_columns(ledger, cell), cell.facts.get("exposure_attack", "")
+    if not cell.audit or (finer := columns.get("exposure", columns.get(f"mia_{usual}_score"))) is None:
         return []
+    attack = cell.audit.leakage_attacks.get("leakage_auc", usual)
+    if f"mia_{attack}_score" not in columns or ATTACKS[attack].needs == "correct":  # right or wrong ranks nobody
+        attack = usual
+    # The usual attack's scores break ties, and mark the members that can't be ranked.
+    scores = finer if attack == usual else np.where(finer == -np.inf, -np.inf, columns[f"mia_{attack}_score"])
     n = cell.axes["n"]
     audited = int(np.flatnonzero(~np.isnan(scores[0, :n]))[-1]) + 1  # a row that was not attacked has no score
     others = int((~np.isnan(scores[0, n:])).sum())
@@ -104,7 +110,7 @@ def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, 
     members = {name: columns[name][:, :audited].ravel() for name in shown}
     members |= {"score": scores[:, :audited].ravel(), "false_positive_rate": (others - np.ravel(below)) / others}
     tied = np.ravel([np.isin(repeat[:audited], repeat[n:]) for repeat in scores])
-    order = np.lexsort([-members["score"], members["false_positive_rate"]])
+    order = np.lexsort([-finer[:, :audited].ravel(), -members["score"], members["false_positive_rate"]])
     order = order[(~tied & (members["score"] > -np.inf))[order]]
     chosen = order[np.sort(np.unique(members["example_id"][order], return_index=True)[1])[:top]]
     found = {name: named(ledger, cell, name, values[chosen]).tolist() for name, values in members.items()}

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from leakgrid.results.cells import distinct_axes
 from leakgrid.store.records import CellRecord
 from leakgrid_workers.audit.intervals import LEVEL, Estimate, share_interval
 from leakgrid_workers.audit.metrics import LEAKAGE_METRICS
@@ -80,18 +81,15 @@ def _pooled(small: list[Subgroup], of_one_model: bool) -> Subgroup:
 
 def subgroup_table(cells: list[CellRecord], axes: list[str], with_rows: bool = False) -> pd.DataFrame:
     """`with_rows` gives the small subgroups one by one, by their names."""
-    found = [
-        (cell.axes, cell.audit.metrics, each)
-        for cell in cells
-        if cell.audit
-        for each in (cell.audit.subgroups if with_rows else subgroups_of(cell))
-    ]
+    own = [(cell, cell.audit.subgroups if with_rows else subgroups_of(cell)) for cell in cells if cell.audit]
+    found = [(cell.axes, cell.audit.metrics, each) for cell, subgroups in own if cell.audit for each in subgroups]
+    tests = sum({repr(distinct_axes(cell)): len(subgroups) for cell, subgroups in own}.values())
     rows = [
         place
         | vars(each)
         | each.metrics
         | {"leakage_attack": each.attack}
-        | {"leakage_auc_floor": each.floor(LEVEL / len(found)), "overall_leakage_auc": metrics.get("leakage_auc")}
+        | {"leakage_auc_floor": each.floor(LEVEL / tests), "overall_leakage_auc": metrics.get("leakage_auc")}
         for place, metrics, each in found
         if each.group != UNNAMED
     ]

@@ -24,6 +24,8 @@ from leakgrid.store.attempts import Attempt
 from leakgrid.store.checkpoints import Checkpoints, stem_of_passes
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home, PathLike
+from leakgrid.tracking import RunPages
+from leakgrid.tracking.addresses import served_at
 from leakgrid.words.answer import brief
 from leakgrid.words.leak import quality
 from leakgrid_workers.base.errors import InputError, LeakgridError
@@ -138,7 +140,8 @@ class Asked:
 def audited(attempt: Attempt, model: Any, asked: Asked, display: Display, remedy_of: str | None = None) -> Sweep:
     scored, handed, notes = score_model(model, asked.train, asked.test, asked.by, asked.group, asked.tokenizer)
     scored = inspected(model, scored, handed, checked_attributes(asked.attributes, handed.x))
-    scored = with_limit(scored, asked.max_leakage, remedy_of)
+    labels = asked.train[-1] if isinstance(asked.train, tuple | list) else None
+    scored = with_limit(scored, asked.max_leakage, remedy_of, getattr(labels, "name", None))
     if not isinstance(asked.references, list):
         return _training(attempt, asked.references, model, asked.fit, scored, handed, display, notes)
     scored = _with_views(model, scored, handed)
@@ -146,14 +149,25 @@ def audited(attempt: Attempt, model: Any, asked: Asked, display: Display, remedy
     return run_audit(attempt, scored, References.of_the_users(given), display, notes)
 
 
-def with_limit(scored: Scored, limit: float | None, remedy_of: str | None = None) -> Scored:
+def with_limit(scored: Scored, limit: float | None, remedy_of: str | None = None, label: Any = None) -> Scored:
+    """Add what the user said of the model: their limit, and the name of the labels' column."""
     assert scored.inspection is not None
-    return replace(scored, inspection=replace(scored.inspection, max_leakage=limit, remedy_of=remedy_of))
+    name = label if isinstance(label, str) else None
+    return replace(
+        scored, inspection=replace(scored.inspection, max_leakage=limit, remedy_of=remedy_of, label_name=name)
+    )
 
 
 def say(sweep: Sweep, display: Display) -> None:
-    for notice in (*in_words(sweep), Notice(f"Report: {sweep.folder / 'report.html'}")):
+    places = [f"Report: {sweep.folder / 'report.html'}", *link_to_the_run(sweep._home, display)]
+    for notice in (*in_words(sweep), *map(Notice, places)):
         display.show(notice)
+
+
+def link_to_the_run(home: Home, display: Display, ui_command: str = "leakgrid ui") -> list[str]:
+    """Return the line that leads to the audit in MLflow, if it got there."""
+    server, lead = served_at(home, ui_command)
+    return [f"{lead} {server}/{RunPages(*display.parent_run).page()}"] if display.parent_run and server else []
 
 
 def checked_references(references: Any, fit: Any) -> int | list[Any] | None:

@@ -132,11 +132,12 @@ def run_plan(
     busy = f"{sweep.name} is already running in {home.path}, with this very spec."
     with open_ledger(home, create=True) as ledger, holding(home, sweep.id, busy), ExitStack() as stack:
         begin(ledger, plan)
-        if ledger.sweep(sweep.id).kind != "audit":  # an audit's attempt began before its model was scored
+        is_audit = ledger.sweep(sweep.id).kind == "audit"
+        if not is_audit:  # an audit's attempt began before its model was scored
             stack.enter_context(Attempt(home, sweep.name, "a study" if plan.spec.study else "a spec")).led_to(sweep.id)
         tally = Tally(home, sweep.id, is_new_run=True)
         stack.callback(tally.write, now=True)
-        stack.enter_context(display.showing(sweep.name, sweep.id, plan.cells_to_run))
+        stack.enter_context(display.showing(sweep.name, sweep.id, 0 if is_audit else plan.cells_to_run))
         for note in description.notes(plan):
             display.show(Notice(note))
 

@@ -26,6 +26,8 @@ class Status:
     cells: int
     published: int
     stage: str
+    mlflow_run: tuple[str, str] | None = None
+    """Its experiment's id, and its own."""
 
 
 class Display:
@@ -48,7 +50,8 @@ class Display:
 
     def _reset(self, name: str, sweep_id: str, cells: int) -> None:
         self._name, self._sweep_id, self._cells = name, sweep_id, cells
-        self._stage, self._stage_shown = "starting", ""
+        self._stage = "starting"
+        self._stage_shown: str | None = None
         self._cells_done = self._published = self._warnings = self.models_trained = self._trained_before = 0
         self.parent_run: tuple[str, str] | None = None
         self._share, self._last_line = 0.0, time.monotonic()
@@ -56,6 +59,7 @@ class Display:
 
     @contextmanager
     def showing(self, name: str, sweep_id: str, cells: int) -> Iterator[None]:
+        """An audit has no `cells` to count."""
         self._reset(name, sweep_id, cells)
         with self._bar if self._live else nullcontext():
             self.tick()
@@ -88,11 +92,15 @@ class Display:
 
     def show(self, event: Event) -> None:
         if isinstance(event, Notice):
+            if event.is_for_sweeps and not self._cells:
+                return
             self._stage = event.stage or self._stage
             self._warnings += event.warning and not self._is_job
             if self._warnings <= _WARNINGS_SHOWN if event.warning else not self._quiet:
                 self._console.print(event.text, style="yellow" if event.warning else None, soft_wrap=True)
         elif isinstance(event, Published):
+            if event.parent_run and not self.parent_run:
+                self._stage_shown = None  # a job's client is waiting for the link
             self._published, self.parent_run = event.cells, event.parent_run
         elif isinstance(event, Progress):
             self._share, self._cells_done = event.share, event.cells_done
@@ -116,12 +124,14 @@ class Display:
         now, stage = time.monotonic(), self._stage
         if not stage and self._finish_at is not None:
             stage = f"about {timedelta(seconds=max(1, round(self._finish_at - now)))} left"
-        text = f"{self._share:.0%}, {self._cells_done}/{self._cells} cells, {self._published} in MLflow, {stage}"
+        counts = f"{self._cells_done}/{self._cells} cells, {self._published} in MLflow, " if self._cells else ""
+        text = f"{self._share:.0%}, {counts}{stage}"
         self._bar.update(self._task, completed=min(self._share, 0.999), description=text)
         is_due = now - self._last_line >= _LINE_SECONDS or (self._is_job and self._stage != self._stage_shown)
         if is_due and not self._live and not self._quiet:
             self._last_line, self._stage_shown = now, self._stage
             self._console.print(f"{self._name}: {text}", soft_wrap=True)
             if self._is_job:
-                status = Status(self._name, self._sweep_id[:8], self._cells_done, self._cells, self._published, stage)
+                done = self._cells_done, self._cells, self._published
+                status = Status(self._name, self._sweep_id[:8], *done, stage, self.parent_run)
                 print(MARK + json.dumps(asdict(status)), flush=True)

@@ -7,9 +7,11 @@ from pydantic import BaseModel
 
 from leakgrid_workers.audit.inspection import Inspection
 from leakgrid_workers.audit.subgroups import Subgroup
+from leakgrid_workers.data.images import Images
+from leakgrid_workers.data.sources import DATA_KINDS
 from leakgrid_workers.settings.existing import GIVEN
 
-RECORD_VERSION = 6
+RECORD_VERSION = 7
 """Raise this for a new attack, metric or flag. Keys stay, and a run audits its stored cells again."""
 
 PARAMS, UNCHANGED = "params.", "unchanged"
@@ -116,3 +118,15 @@ class CellRecord:
     def is_confidential(self) -> bool:
         """Whether its rows are the user's own, and not those of a public data set."""
         return self.settings["data.kind"] in ("file", GIVEN)
+
+    @property
+    def label_name(self) -> str:
+        """What the user calls the column that is predicted, or else "class"."""
+        inspection = self.audit and self.audit.inspection
+        name = inspection.label_name if inspection else self.settings.get("data.label")
+        return name if isinstance(name, str) and self.is_confidential else "class"
+
+    @property
+    def has_pixels(self) -> bool:
+        """Whether its rows are a built-in set's images."""
+        return issubclass(DATA_KINDS.get(self.settings["data.kind"], object), Images)

@@ -5,21 +5,28 @@ import pandas as pd
 from leakgrid.findings.values import Findings
 from leakgrid.reports.checks import Checked
 from leakgrid.reports.sweep import Sweep
+from leakgrid.results.cells import as_shown
 from leakgrid.results.subgroups import worst_first
-from leakgrid.runs.audits import in_words
+from leakgrid.runs.audits import in_words, link_to_the_run
+from leakgrid.runs.progress import Display
 from leakgrid.store.home import Home
 from leakgrid.terminal.hints import command, near, say_next
 from leakgrid.terminal.tables import number, print_headline, print_notes, print_paragraphs, print_rows
-from leakgrid.words.leak import HOW_SUBGROUPS_ARE_JUDGED, worst_off
+from leakgrid.words.leak import HOW_SUBGROUPS_ARE_JUDGED, by_column, worst_off
 from leakgrid_dashboards.labels import axis_value, interval_text
 from leakgrid_workers.base.text import printable
+from leakgrid_workers.data.subgroups import BY_LABEL
 
 _SUBGROUPS_SHOWN = 40
 
 
-def print_audit(sweep: Sweep, home: Home) -> None:
+def print_audit(sweep: Sweep, home: Home, display: Display) -> None:
     print_paragraphs(notice.text for notice in in_words(sweep))
-    print(f"\nReport: {near(sweep.folder / 'report.html')}")
+    print(
+        f"\nReport: {near(sweep.folder / 'report.html')}",
+        *link_to_the_run(home, display, command(home, "ui")),
+        sep="\n",
+    )
     say_next(command(home, "subgroups", sweep.name))
 
 
@@ -27,8 +34,9 @@ def print_subgroups(table: pd.DataFrame, found: Findings) -> None:
     if table.empty:
         print("There are no subgroups. They need a finished cell, with classes or with audit.by.")
         return
-    print_paragraphs([worst_off(found)])
+    print_paragraphs([worst_off(found), *by_column(found)])
     print()
+    table = as_shown(table).replace({"by": {BY_LABEL: found.label_name}})
     axes = [axis for axis in found.axes if table[axis].nunique(dropna=False) > 1]
     print_rows(
         [

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import time
 from dataclasses import replace
@@ -34,8 +33,7 @@ from leakgrid.terminal.tables import (
     with_interval,
 )
 from leakgrid.terminal.verdicts import print_verdicts
-from leakgrid.tracking import UI_PORT
-from leakgrid.words import verdicts as verdict_words
+from leakgrid.tracking.addresses import served_at
 from leakgrid_workers.audit.metrics import all_metrics
 
 _ROWS_SHOWN = 60
@@ -88,20 +86,20 @@ def _answered(finished: Finished, home: Home) -> Answered:
 
 
 def _show_last(runs: list[Finished], home: Home) -> int:
-    """Print the last run's cells and verdicts, where the files are, and last of all the answer in words."""
+    """Print the last run's verdicts, or its cells if it has none, then where the files are, and last the answer."""
     sweep, answered = runs[-1].sweep, _answered(runs[-1], home)
     table, verdicts, brief = results_table(answered.results.cells), answered.verdicts, answered.brief
-    print_cells(table.head(_ROWS_SHOWN), answered.findings)
-    if len(table) > _ROWS_SHOWN:
-        print(f"These are {_ROWS_SHOWN} of {len(table):,} cells. All: {command(home, 'results', sweep.name)}")
-    if len(verdicts):
-        print()
+    is_judged = verdicts["verdict"].notna().any() and (table["status"] == "finished").all()
+    if is_judged:
         print_verdicts(verdicts.head(_ROWS_SHOWN))
-    if len(verdicts) > _ROWS_SHOWN:
-        print(f"These are {_ROWS_SHOWN} of {len(verdicts):,}. All: {command(home, 'verdict', sweep.name)}")
+    else:
+        print_cells(table.head(_ROWS_SHOWN), answered.findings)
+    if (total := len(verdicts if is_judged else table)) > _ROWS_SHOWN:
+        everything = command(home, "verdict" if is_judged else "results", sweep.name)
+        print(f"These are {_ROWS_SHOWN} of {total:,} rows. All: {everything}")
     status = conclude(runs, home)
     print()
-    print_paragraphs(dict.fromkeys([*brief.alarms, *brief.answer, *verdict_words.answer(verdicts)]))
+    print_paragraphs([*brief.alarms, *brief.answer, *(f"Caution: {text}" for text in brief.cautions if is_judged)])
     _say_next(runs[-1], home)
     return status
 
@@ -126,15 +124,9 @@ def conclude(runs: list[Finished], home: Home) -> int:
 
 
 def _print_links(finished: Finished, home: Home) -> None:
-    services = Services.of(home)
-    if services and "mlflow" in services.ports:
-        server, lead = services.url("mlflow"), "In MLflow:"
-    elif home.has_tracking_server:
-        server, lead = re.sub(r"//[^/]*@", "//", home.tracking_uri), "The runs are on your MLflow server."
-    else:
-        server, lead = f"http://127.0.0.1:{UI_PORT}", f"In MLflow, once {command(home, 'ui')} is running:"
+    server, lead = served_at(home, command(home, "ui"))
     print(lead)
-    if finished.parent_run and server.startswith("http"):
+    if finished.parent_run and server:
         print(*finished.parent_run.links(server), sep="\n")
 
 

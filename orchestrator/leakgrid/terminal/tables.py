@@ -29,7 +29,7 @@ _EXAMPLES_SHOWN = 40
 _FAILURES_SHOWN = 10
 _NEVER_FOLDED = 32
 _LEFT = {"name", "kind", "state", "by", "group", "method", "metric", "landmark", "verdict", "against", ""}
-_LEFT |= {"this cell", "baseline"}
+_LEFT |= {"setting"}
 _FURTHER = {
     "test_mse": "test\nMSE",
     "noise_std": "σ",
@@ -69,7 +69,11 @@ def print_cells(results: pd.DataFrame, found: Findings) -> None:
     axes = [axis for axis in found.axes if axis != "repeats"]
     if results["repeats"].nunique() > 1:
         axes.append("repeats")
-    flags = [flag for flag in dict.fromkeys(" ".join(results["flags"].dropna()).split()) if flag != UNTRIED]
+    flags = [
+        flag
+        for flag in dict.fromkeys(" ".join(results["flags"].dropna()).split())
+        if flag != UNTRIED and not FLAGS[flag].is_obvious
+    ]
     letters = dict(zip(flags, string.ascii_lowercase, strict=False))
     has_theory, kinds = results["theory_loss_gap"].notna().any(), list(results["fil_kind"].unique())
     # With noise or a secret to show, the columns about robustness and the loss gap make room.
@@ -149,7 +153,7 @@ def print_examples(examples: pd.DataFrame) -> None:
 
 def print_rows(rows: list[dict[str, str]]) -> None:
     """Print a table that is too wide in parts, each of which starts with the columns that tell its rows apart."""
-    names = [name for name in rows[0] if name or any(row[name] for row in rows)]
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
     room = Console().width
     widths = {name: 1 + max(map(cell_len, [*name.split("\n"), *(row[name] for row in rows)])) for name in names}
     count = next(
@@ -176,6 +180,17 @@ def print_rows(rows: list[dict[str, str]]) -> None:
         least = sum(min(widths[name], _NEVER_FOLDED) for name in part) - 1
         console = Console(width=max(room, least), markup=False, emoji=False, highlight=False)
         console.print(*["\n"] * bool(position), table, sep="", end="")
+
+
+def print_whole(rows: list[dict[str, str]]) -> None:
+    """Print one table, however wide. Words are folded onto more lines, and numbers stay whole."""
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
+    for name in names:
+        table.add_column(name, justify="left" if name in _LEFT else "right", overflow="fold", no_wrap=name not in _LEFT)
+    for row in rows:
+        table.add_row(*(row[name] for name in names))
+    Console(markup=False, emoji=False, highlight=False).print(table)
 
 
 def number(value: Any, form: str = "g") -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from leakgrid.plans.baselines import NOTHING_TO_JUDGE
 from leakgrid.spec.document import Document
 from leakgrid.spec.reader import parse
-from leakgrid.terminal.tables import print_notes, print_paragraphs, print_rows, show
+from leakgrid.terminal.tables import print_notes, print_paragraphs, print_whole, show
 from leakgrid.words import markup
 from leakgrid.words import verdicts as verdict_words
 from leakgrid_workers.base.errors import InputError
@@ -39,6 +39,6 @@ def show_verdicts(table: pd.DataFrame, output_format: str) -> None:
 
 
 def print_verdicts(table: pd.DataFrame) -> None:
-    rows = verdict_words.shown_rows(table)
-    print_rows([{name.replace(" accuracy ", "\naccuracy\n"): text for name, text in row.items()} for row in rows])
+    rows = verdict_words.brief_rows(table)
+    print_whole([{name.replace(" ", "\n"): text for name, text in row.items()} for row in rows])
     print_notes(verdict_words.notes(table))

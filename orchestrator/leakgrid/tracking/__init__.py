@@ -1,8 +1,8 @@
 """Everything that touches MLflow. Import it only where `leakgrid.processes.loopback.environment` is in force."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from urllib.parse import quote, urlencode
 
 FAIL_FAST = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -14,12 +14,14 @@ FAIL_FAST = {
 FOLDER_VARIABLE = "LEAKGRID_MLFLOW_FOLDER"
 """Goes in front of each experiment's name. Databricks needs one."""
 
-_TRAINING = "workflowType=machine_learning"
+TRAINING = "workflowType=machine_learning"
 """The UI would otherwise open on its pages for language-model traces."""
-FIRST_PAGE = f"/#/experiments?{_TRAINING}"
+FIRST_PAGE = "/runs"
+"""Of the MLflow server that leakgrid starts."""
 
 
 UI_PORT = 5000
+VIEW_TAG = "mlflow.sharedViewState."
 
 
 @dataclass(frozen=True)
@@ -30,21 +32,21 @@ class RunPages:
     run: str
 
     def page(self, tab: str = "") -> str:
-        return f"#/experiments/{self.experiment}/runs/{self.run}{tab and '/' + tab}?{_TRAINING}"
+        return f"#/experiments/{self.experiment}/runs/{self.run}{tab and '/' + tab}?{TRAINING}"
 
     @property
     def cells(self) -> str:
-        """The table of a parent run's cells. Sorted by anything but time, they are not folded under the parent."""
-        view = {"searchFilter": f"tags.mlflow.parentRunId='{self.run}'", "orderByKey": "metrics.`leakage_auc`"}
-        return f"#/experiments/{self.experiment}/runs?{_TRAINING}&{urlencode(view)}"
+        """The table of a parent run's cells. A link can choose columns only through a view that MLflow keeps."""
+        return f"#/experiments/{self.experiment}/runs?{TRAINING}&viewStateShareKey={self.run}"
 
-    def chart(self, keys: list[str]) -> str:
-        """One chart of several of the run's metrics, against their steps."""
-        view = {"runs": [self.run], "metric": keys[0], "experiments": [self.experiment], "plot_metric_keys": keys}
-        written = {name: json.dumps(value, separators=(",", ":")) for name, value in view.items()}
-        return f"#/metric?{urlencode(written, quote_via=quote, safe=',/')}&x_axis=step&show_point=true&{_TRAINING}"
+    def view(self, metrics: Sequence[str]) -> tuple[str, str]:
+        """Return the experiment's tag that holds that view. Sorted by time, cells would be folded under the parent."""
+        columns = [f"metrics.`{name}`" for name in metrics]
+        view = {"searchFilter": f"tags.mlflow.parentRunId='{self.run}'", "orderByKey": columns[0], "orderByAsc": False}
+        return f"{VIEW_TAG}{self.run}", json.dumps(view | {"selectedColumns": columns})
 
-    def links(self, server: str) -> list[str]:
-        """Return the lines that lead to a sweep, whose parent run this is."""
-        pages = {"Cells": self.cells, "Answer and charts": self.page(), "Report": self.page("artifacts/report.html")}
+    def links(self, server: str, is_audit: bool = False) -> list[str]:
+        """Return the lines that lead to a sweep, whose parent run this is, or to an audit."""
+        pages = {"Answer": self.page()} if is_audit else {"Cells": self.cells, "Answer and charts": self.page()}
+        pages["Report"] = self.page("artifacts/report.html")
         return [f"  {label}: {server.rstrip('/')}/{page}" for label, page in pages.items()]

@@ -14,7 +14,6 @@ from leakgrid.tracking import RunPages
 from leakgrid.words.markup import brief_markdown, escaped, markdown
 from leakgrid.words.verdicts import answer
 from leakgrid_dashboards.labels import axis_value
-from leakgrid_workers.audit.metrics import all_metrics
 
 LONGEST_TAG = 5000
 _NAME_FITS = 18
@@ -22,7 +21,8 @@ _NAME_FITS = 18
 _HEADLINES = ("leakage_auc", "membership_accuracy", "membership_auc", "loss_gap", "test_accuracy", "robust_accuracy")
 _MOST_LINES = 24
 _CELLS_LINKED = 4
-_LINES_TOGETHER = 10
+FIGURE = "against_n.png"
+"""MLflow would draw all of a run's lines in one colour, so the description links to a figure of our own."""
 _IN_THEORY = " in theory"
 
 
@@ -34,8 +34,15 @@ def _varying(sweep: SweepRecord, cell: CellRecord) -> dict[str, str]:
     return {axis: axis_value(axis, cell.axes[axis]).replace(",", "" if axis == "n" else ",") for axis in ordered}
 
 
+def parent_name(sweep: SweepRecord) -> str:
+    """An experiment's sweeps share a name, so theirs start with the id. Audits are compared across experiments."""
+    return f"{sweep.name} {sweep.id[:8]}" if sweep.kind == "audit" else f"{sweep.id[:8]} {sweep.name}"
+
+
 def run_name(sweep: SweepRecord, cell: CellRecord) -> str:
     """A name that is too long for the table starts with the cell's number, so that what shows of it is unique."""
+    if sweep.kind == "audit":
+        return parent_name(sweep)
     values = _varying(sweep, cell)
     short = {"method": "", "epsilon": "ε="}
     name = " ".join(short.get(axis, f"{axis.rpartition('.')[2]}=") + value for axis, value in values.items())
@@ -74,22 +81,33 @@ def charts(sweep: SweepRecord, cells: list[CellRecord], moment: int) -> Iterator
                     )
 
 
-def description(answered: Answered, parent: RunPages, with_fil: dict[str, RunPages], charted: list[str]) -> str:
-    """`with_fil` has the runs that have per-example FIL, by their names. `charted` are the charts' keys."""
-    places = [
-        f"[the report]({parent.page('artifacts/report.html')})",
-        f"[the table of cells]({parent.cells})",
+def columns(sweep: SweepRecord) -> list[str]:
+    """Return the metrics that the table of cells shows."""
+    of_theory = ["loss_gap", "theory_loss_gap"] if sweep.spec["model"].get("kind") == "linear_loss" else []
+    return [
+        "leakage_auc",
+        "leakage_auc_low",
+        "leakage_auc_high",
+        "n",
+        "test_accuracy",
+        *(of_theory or ["membership_auc"]),
     ]
-    if charted:
-        metric = "loss_gap" if any(key.endswith(_IN_THEORY) for key in charted) else "leakage_auc"
-        together = [key for key in charted if key.startswith(f"{metric} ")][:_LINES_TOGETHER] or charted[:1]
-        places += [
-            f"[{all_metrics()[metric].label} against n]({parent.chart(together)})",
-            f"and [every chart]({parent.page('model-metrics')}). In the charts, the step is n",
-        ]
+
+
+def description(
+    answered: Answered, parent: RunPages, with_fil: dict[str, RunPages], is_charted: bool, has_figure: bool
+) -> str:
+    """`with_fil` has the runs that have per-example FIL, by their names."""
+    places = [f"[the report]({parent.page('artifacts/report.html')})"]
+    if answered.findings.kind != "audit":
+        places.append(f"[the table of cells]({parent.cells})")
+    if has_figure:
+        places.append(f"[the leakage against n]({parent.page(f'artifacts/{FIGURE}')})")
+    if is_charted:
+        places.append(f"[every chart]({parent.page('model-metrics')}), in which the step is n")
     linked = list(with_fil.items())[:_CELLS_LINKED]
     files = ", ".join(f"[{escaped(name)}]({run.page('artifacts/per_example.csv')})" for name, run in linked)
-    about_fil = "These cells have no per-example Fisher information loss."
+    about_fil = ""
     if files:
         about_fil = (
             "Per-example Fisher information loss (FIL) is the column fil of per_example.csv, among the artifacts of "

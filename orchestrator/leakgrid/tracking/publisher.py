@@ -65,7 +65,7 @@ def drain(link: Link, ledger: Ledger, runs: SweepRuns, sweep_id: str, tell: Call
         # Read before the cells, so that nothing can settle unseen between the last pass and the end.
         began = time.process_time()
         stopping, state = link.stopping.is_set(), ledger.sweep(sweep_id).state
-        tell(Published(len(runs.published)))
+        tell(Published(len(runs.published), parent_run=astuple(runs.pages)))
         for position, key in ledger.settled_positions(sweep_id).items():
             if runs.is_current(position, key):
                 continue
@@ -76,7 +76,7 @@ def drain(link: Link, ledger: Ledger, runs: SweepRuns, sweep_id: str, tell: Call
                     return
             (cell,) = ledger.cells(sweep_id, position, position)
             runs.publish_cell(ledger, cell)
-            tell(Published(len(runs.published)))
+            tell(Published(len(runs.published), parent_run=astuple(runs.pages)))
         # One file at a time while the sweep runs, so that a cell which has just ended doesn't wait for them all.
         has_sent = not stopping and runs.send_a_file(ledger)
         while has_sent and state != "running" and not link.stopping.is_set():

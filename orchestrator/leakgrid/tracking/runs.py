@@ -1,22 +1,24 @@
-"""A sweep's parent run and its cells' runs. Every write is safe to repeat."""
+"""A sweep's parent run and its cells' runs, or the one run of an audit. Every write is safe to repeat."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunInfo, RunTag
+from mlflow.exceptions import MlflowException
 
 from leakgrid.engine.tally import revision
-from leakgrid.reports.outputs import Answered
+from leakgrid.reports.outputs import Answered, figure_against_n
 from leakgrid.results.cells import cell_row, doubts_on
 from leakgrid.results.shareable import examples_csv, shareable_cell, shareable_notes
 from leakgrid.store.home import Home
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import CellRecord, SweepRecord
 from leakgrid.tracking import RunPages
-from leakgrid.tracking.overview import LONGEST_TAG, charts, description, run_name
+from leakgrid.tracking.overview import FIGURE, LONGEST_TAG, charts, columns, description, parent_name, run_name
 from leakgrid.tracking.store import PatientClient, describe_failure, every, experiment_id, is_served, remove_files
 from leakgrid.words.markup import escaped
 from leakgrid_dashboards.labels import fil_remarks
@@ -48,13 +50,18 @@ class SweepRuns:
         self._parent = found[0].info if found else self._create_parent()
         self.pages = RunPages(self._experiment, self._parent.run_id)
         self._complete = bool(found) and _LACKS not in found[0].data.tags and self._is_up_to_date(found[0])
+        self._params: set[str] = set()
         if not self._complete:
-            client.update_run(self._parent.run_id, status="RUNNING")
+            client.update_run(self._parent.run_id, status="RUNNING", name=parent_name(sweep))
             # Params can never change, so those that may differ between attempts are left to spec.yaml.
             skipped = {*_PER_ATTEMPT, *(found[0].data.params if found else ())}
             spec = [Param(name, _text(value)) for name, value in _flatten(sweep.spec) if name not in skipped]
+            self._params = skipped | {each.key for each in spec}
             versions = [RunTag(f"leakgrid.version.{name}", version) for name, version in sweep.versions.items()]
             client.log_batch(self._parent.run_id, params=spec, tags=versions)
+            if sweep.kind != "audit":
+                with suppress(MlflowException):  # a user who may add runs may not be allowed to tag the experiment
+                    client.set_experiment_tag(self._experiment, *self.pages.view(columns(sweep)))
 
         self._run_ids: dict[int, str] = {}
         self._audits: dict[int, str] = {}
@@ -73,13 +80,20 @@ class SweepRuns:
         self._had_files = bool(found)
         self._summary_sent = found[0].data.tags.get(_SUMMARY) if found else None
         self._survey([run.info.run_id for run in found[1:]])
+        if sweep.kind == "audit":
+            self._run_ids[0] = self._parent.run_id
+            self._logged[self._parent.run_id] = set(found[0].data.metrics) if found else set()
+            self._had_failed |= {self._parent.run_id} if found and "leakgrid.error" in found[0].data.tags else set()
+            self.published |= {0} if self._complete else set()
 
     def _survey(self, doubles: list[str]) -> None:
         for run in self._search(f"tags.`mlflow.parentRunId` = '{self._parent.run_id}'"):
             if "leakgrid.cell" not in run.data.tags:
                 continue
             position, run_id = int(run.data.tags["leakgrid.cell"]), run.info.run_id
-            if self._run_ids.setdefault(position, run_id) != run_id:
+            if self._sweep.kind == "audit":  # an earlier release gave it a child
+                self._remove_files([run.info], MAY_NAME_ROWS)
+            if self._sweep.kind == "audit" or self._run_ids.setdefault(position, run_id) != run_id:
                 doubles.append(run_id)
                 continue
             if "leakgrid.audit" in run.data.tags:
@@ -103,6 +117,9 @@ class SweepRuns:
 
     def publish_cell(self, ledger: Ledger, cell: CellRecord) -> None:
         tags = _cell_tags(shareable_cell(cell), shareable_notes(ledger, self._sweep.id))
+        if self._sweep.kind == "audit":
+            self._publish_on_the_parent(cell, tags)
+            return
         tags[_REVISION], key = revision(self._home), cell.key or dict(cell.looks)[cell.facts["repeats"]]
         # After a failure, `repeats: auto` can add repeats to a cell that has a run. Params can't change.
         if self._audits.get(cell.position, key) != key and cell.position in self._run_ids:
@@ -119,17 +136,9 @@ class SweepRuns:
             run = self._client.create_run(self._experiment, tags=tags, run_name=run_name(self._sweep, cell))
             self._run_ids[cell.position], tags = run.info.run_id, {}
         run_id = self._run_ids[cell.position]
-        if cell.audit and run_id in self._had_failed:
-            self._client.delete_tag(run_id, "leakgrid.error")
         if cell.audit and not file_waits:  # quicker now, since MLflow reads the whole run back to find its folder
             self._client.log_artifact(run_id, self._examples_file(ledger, cell))
-        params = cell.axes | cell.settings | {name: cell.facts.get(name) for name in ("fil_kind", "exposure_attack")}
-        self._client.log_batch(
-            run_id,
-            metrics=[each for each in _metrics(cell) if each.key not in self._logged.get(run_id, ())],
-            params=[Param(name, _text(value)) for name, value in params.items()],
-            tags=[RunTag(name, value) for name, value in tags.items()],
-        )
+        self._log_cell(run_id, cell, tags)
         # Last, because FINISHED is what says that no metric is missing.
         self._client.set_terminated(run_id, "FINISHED" if cell.audit else "FAILED")
         self._open.discard(run_id)
@@ -137,6 +146,23 @@ class SweepRuns:
         if cell.audit:
             self._outdated.pop(cell.position, None)
         self._lacking |= {cell.position} if file_waits else set()
+
+    def _publish_on_the_parent(self, cell: CellRecord, tags: dict[str, str]) -> None:
+        """The run stays open until `close` has sent its files."""
+        self._log_cell(self._parent.run_id, cell, tags, self._params)
+        self.published.add(cell.position)
+
+    def _log_cell(self, run_id: str, cell: CellRecord, tags: dict[str, str], logged: Container[str] = ()) -> None:
+        """`logged` are the params that the run has already."""
+        if cell.audit and run_id in self._had_failed:
+            self._client.delete_tag(run_id, "leakgrid.error")
+        params = cell.axes | cell.settings | {name: cell.facts.get(name) for name in ("fil_kind", "exposure_attack")}
+        self._client.log_batch(
+            run_id,
+            metrics=[each for each in _metrics(cell) if each.key not in self._logged.get(run_id, ())],
+            params=[Param(name, _text(value)) for name, value in params.items() if name not in logged],
+            tags=[RunTag(name, value) for name, value in tags.items()],
+        )
 
     def send_a_file(self, ledger: Ledger) -> bool:
         """Send one cell's waiting file. Return False if there is none."""
@@ -184,7 +210,7 @@ class SweepRuns:
             return
         run_id, files = self._parent.run_id, sorted(folder.glob("*")) if state in _END_STATES else []
         if folder / "summary.md" in files:
-            self._present(ledger)
+            files += self._present(ledger)
         elif self._had_files:
             self._client.log_batch(run_id, tags=[RunTag("mlflow.note.content", "This sweep was stopped early.")])
         tags = [
@@ -194,20 +220,27 @@ class SweepRuns:
         ]
         self._client.log_batch(run_id, tags=tags)
         unreplaced = MAY_NAME_ROWS - {file.name for file in files if file.is_file()}
-        earlier = [self._parent] * self._had_files + list(self._outdated.values())
-        if cause := next(filter(None, [remove_files(self._client, run, unreplaced) for run in earlier]), ""):
-            self._not_removed = f"MLflow still has earlier files, which may name rows. Remove them there. {cause}"
+        self._remove_files([self._parent] * self._had_files + list(self._outdated.values()), unreplaced)
         sent = [self._upload(file.name, run_id, str(file)) for file in files]
         if all(sent) and not self._not_removed:
             self._client.delete_tag(run_id, _LACKS)
         self._client.set_terminated(run_id, _END_STATES.get(state, "KILLED"))
 
-    def _present(self, ledger: Ledger) -> None:
-        """Give the parent run its description and its charts."""
-        answered = Answered.of(ledger, self._sweep.id)
+    def _remove_files(self, runs: list[RunInfo], names: Collection[str]) -> None:
+        if cause := next(filter(None, [remove_files(self._client, run, names) for run in runs]), ""):
+            self._not_removed = f"MLflow still has earlier files, which may name rows. Remove them there. {cause}"
+
+    def _present(self, ledger: Ledger) -> list[Path]:
+        """Give the parent run its description and its charts. Return the files that it gets beside the folder's."""
+        answered, files = Answered.of(ledger, self._sweep.id), []
         cells = answered.results.cells[:_MOST_CELLS_CHARTED]
         points = list(charts(self._sweep, cells, self._parent.start_time)) if self._sweep.kind == "sweep" else []
         self._client.log_batch(self._parent.run_id, metrics=points)
+        if figure := figure_against_n(answered):
+            files.append(self._scratch / FIGURE)
+            files[0].write_bytes(figure)
+        if self._sweep.kind == "audit" and cells[0].audit:
+            files.append(Path(self._examples_file(ledger, cells[0])))
         with_fil = {
             run_name(self._sweep, cell): RunPages(self._experiment, self._run_ids[cell.position])
             for cell in cells
@@ -216,9 +249,9 @@ class SweepRuns:
             and cell.settings["audit.example_repeats"]
             and cell.position in self._run_ids
         }
-        charted = list(dict.fromkeys(point.key for point in points))
-        text = description(answered, self.pages, with_fil, charted)
+        text = description(answered, self.pages, with_fil, bool(points), bool(figure))
         self._client.log_batch(self._parent.run_id, tags=[RunTag("mlflow.note.content", text)])
+        return files
 
     def _is_up_to_date(self, run: Run) -> bool:
         """A run of another revision may lack metrics, name rows, or be described by findings that don't stand."""
@@ -226,8 +259,7 @@ class SweepRuns:
 
     def _create_parent(self) -> Any:
         tags = {**self._tags, "leakgrid.role": "sweep"}
-        name = f"{self._sweep.id[:8]} {self._sweep.name}"
-        return self._client.create_run(self._experiment, tags=tags, run_name=name).info
+        return self._client.create_run(self._experiment, tags=tags, run_name=parent_name(self._sweep)).info
 
     def _search(self, condition: str) -> Iterator[Run]:
         """The last made first, as that is the one of two doubles that was written to."""

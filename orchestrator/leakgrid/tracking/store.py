@@ -12,11 +12,13 @@ import threading
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import mlflow
 import platformdirs
+import requests
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run, RunInfo, ViewType
@@ -35,7 +37,7 @@ from leakgrid_workers.base.errors import InputError, LeakgridError
 _TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 OURS = "leakgrid.created"
 """The tag of an experiment that leakgrid made, and so may delete."""
-_BUSY = re.compile(r"(too many|error code|status code|<) (429|503)\b|REQUEST_LIMIT_EXCEEDED|TEMPORARILY_UNAVAILABLE")
+_BUSY = (429, 503)
 _PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)
 
 
@@ -52,10 +54,32 @@ def connect(uri: str) -> MlflowClient:
     return MlflowClient(tracking_uri=uri, registry_uri=uri)
 
 
+class _LastAnswer(threading.local):
+    status = 0
+
+
+_LAST_ANSWER = _LastAnswer()
+
+
+@cache
+def _note_statuses() -> None:
+    """MLflow's errors drop the HTTP status if the body is JSON, and a gateway's JSON is its own."""
+    send = requests.Session.send
+
+    def noting(session: requests.Session, *arguments: Any, **options: Any) -> requests.Response:
+        _LAST_ANSWER.status = 0
+        response = send(session, *arguments, **options)
+        _LAST_ANSWER.status = response.status_code
+        return response
+
+    requests.Session.send = noting  # type: ignore[method-assign,assignment]
+
+
 class PatientClient:
     """An `MlflowClient` that asks again while the server says that it is busy. MLflow's own retries outages too."""
 
     def __init__(self, uri: str, stopping: threading.Event) -> None:
+        _note_statuses()
         self._client, self._stopping = connect(uri), stopping
         self.tracking_uri, self.has_retried = uri, False
 
@@ -64,8 +88,8 @@ class PatientClient:
             for pause in _PAUSES:
                 try:
                     return getattr(self._client, name)(*arguments, **options)
-                except Exception as error:
-                    if not _BUSY.search(str(error)) or self._stopping.wait(pause):
+                except Exception:
+                    if _LAST_ANSWER.status not in _BUSY or self._stopping.wait(pause):
                         raise
                 self.has_retried = True
             return getattr(self._client, name)(*arguments, **options)
@@ -107,7 +131,8 @@ def is_served(uri: str) -> bool:
 
 def describe_failure(error: Exception) -> str:
     """On one line, and without any password from the URI, since logs get passed around."""
-    return re.sub(r"://[^/\s]*@", "://", " ".join(str(error).split()))[:300]
+    status = f"The server answered {_LAST_ANSWER.status}. " if _LAST_ANSWER.status >= 400 else ""
+    return status + re.sub(r"://[^/\s]*@", "://", " ".join(str(error).split()))[:300]
 
 
 def _create_database(path: Path) -> None:
@@ -175,7 +200,7 @@ def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord |
     # MLflow's default is several workers and some gigabytes.
     options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     options += ["--artifacts-destination", artifacts.as_uri()]  # else what clients upload would be temporary
-    options += ["--uvicorn-opts", "--http leakgrid.tracking.owner_only:OwnerOnly"]
+    options += ["--uvicorn-opts", "--http leakgrid.tracking.first_page:WithFirstPage"]
     server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options])
     announced = False
     while not link.stopping.wait(0.3):
@@ -184,6 +209,11 @@ def serve(link: Link, uri: str, artifacts: Path, port: int, sweep: SweepRecord |
         if not announced and answers(f"{url}/health"):
             announced = True
             link.send(Notice("\n".join([*lines, "Ctrl-C stops it."])))
+
+
+def point_to(link: Link, uri: str, port: int, sweep: SweepRecord | None) -> None:
+    """Send the links of a UI that is running already."""
+    link.send(Notice("\n".join(_links(connect(uri), f"http://127.0.0.1:{port}", sweep))))
 
 
 def _links(client: MlflowClient, server: str, sweep: SweepRecord | None) -> list[str]:
@@ -195,4 +225,4 @@ def _links(client: MlflowClient, server: str, sweep: SweepRecord | None) -> list
     if not (found := named and client.search_runs(named, condition, max_results=1)):
         return [f"{sweep.name} is not in MLflow yet. `leakgrid sync` publishes it.", every]
     pages = RunPages(found[0].info.experiment_id, found[0].info.run_id)
-    return [f"{sweep.name} in MLflow:", *pages.links(server), every]
+    return [f"{sweep.name} in MLflow:", *pages.links(server, sweep.kind == "audit"), every]

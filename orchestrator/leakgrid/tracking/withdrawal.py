@@ -2,14 +2,16 @@
 
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
+from mlflow.exceptions import MlflowException
 
 from leakgrid.processes.children import Link, Notice
 from leakgrid.store.files import erase_free_pages
 from leakgrid.store.home import Home
+from leakgrid.tracking import VIEW_TAG
 from leakgrid.tracking.store import OURS, PatientClient, describe_failure, is_served, remove_files, runs_of
 from leakgrid_workers.base.errors import LeakgridError
 
@@ -28,6 +30,9 @@ def withdraw(link: Link, home: Home, sweep_ids: list[str], uri: str) -> None:
         kept = [cause for run in runs if (cause := remove_files(client, run.info))]
         for run in runs:
             shutil.rmtree(home.artifacts / run.info.run_id, ignore_errors=True)
+            if run.data.tags.get("leakgrid.role") == "sweep":
+                with suppress(MlflowException):  # it may have no view of its cells
+                    client.delete_experiment_tag(run.info.experiment_id, VIEW_TAG + run.info.run_id)
         left = _hide(client, runs) if is_served(uri) else _purge(uri, runs, home)
     except Exception as error:
         raise LeakgridError(

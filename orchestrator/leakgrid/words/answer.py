@@ -7,6 +7,7 @@ import shlex
 
 import pandas as pd
 
+from leakgrid.findings.gate import checks
 from leakgrid.findings.judge import confirmation
 from leakgrid.findings.values import SUGGESTED_LIMIT, Findings, Leak, Step, Topic
 from leakgrid.plans.winner import winner_name
@@ -23,6 +24,8 @@ from leakgrid_dashboards.contents import Brief
 from leakgrid_dashboards.labels import cell_label, ranged
 from leakgrid_workers.audit.metrics import all_metrics
 
+_COLUMNS_TOLD = 3
+"""On the first screen. The section on subgroups has them all."""
 _STEPS = {
     Step.RESUME: "Mend any error, and run it again. That retries only what has failed or is missing.",
     Step.STRONGER_ATTACKS: "Try stronger attacks before you trust a low number: {stronger}.",
@@ -30,6 +33,7 @@ _STEPS = {
     Step.MORE_REPEATS: "Raise `repeats` and run the spec again. That narrows the intervals, and reuses the models.",
     Step.MORE_ROWS: "Audit it again with more training and test rows, which narrows the interval.",
     Step.CHECK_SOURCE: "Check that the training and test rows come from one source, by a random split, and try again.",
+    Step.ACCEPT: "A leak of this size is often accepted. Release only if it is acceptable for the people in your data.",
     Step.RETRAIN: "If being in the training data is itself sensitive, don't release this model or its exact scores.",
     Step.IMPROVE: "Find the most accurate settings that leak less: "
     "`leakgrid.improve(model, train, test, max_leakage={limit})`.",
@@ -59,7 +63,7 @@ _STEPS = {
 
 
 def headline(found: Findings) -> str:
-    """Return the answer's first paragraph."""
+    """Say whether it leaks, and how much."""
     if found.topic == Topic.RELEASE and found.release:
         # Where values are recovered, it would mislead to open with no leak of membership.
         return f"{leak.lead(found) * (found.leak > Leak.NOT_SHOWN)} {release.noise(found.release)}".strip()
@@ -79,35 +83,37 @@ def headline(found: Findings) -> str:
 def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = None) -> Brief:
     if study := results.sweep.study:
         return study_brief(results, found, study)
-    cautions, second, third = (
-        leak.cautions(found),
-        "" if verdicts is None else verdict_words.summary(verdicts),
-        leak.worst_off(found),
-    )
-    if not (found.worst_off and found.worst_off.stands_out):
-        third = defences.on_canaries(found) or third
-    given_away: list[str] = []
+    cautions, stands_out = leak.cautions(found), bool(found.worst_off and found.worst_off.stands_out)
+    asked = "" if verdicts is None else verdict_words.summary(verdicts)
+    more, whose = [], leak.worst_off(found) if stands_out else defences.on_canaries(found)
     if found.kind == "search":
-        second = _chosen(found, Search(**results.sweep.spec["search"]))
-        second += f" {outcome_of(made)}" if (made := confirmation(results, found)) else ""
+        more = [_chosen(found, Search(**results.sweep.spec["search"]))]
+        more[0] += f" {outcome_of(made)}" if (made := confirmation(results, found)) else ""
     elif found.kind == "audit":
-        second = leak.naming(found) if found.size else results.cells[0].error or ""
-        second = f"{against_the_limit(found, results.own_limit)} {second}".strip()
-        given_away = [texts.regurgitation(found.cells[0]), texts.secrets(found.cells[0])] if found.is_of_texts else []
+        naming = leak.naming(found) if found.size else results.cells[0].error or ""
+        more = [f"{_against_a_limit(found, results.own_limit)} {naming}".strip()]
+        more += [texts.regurgitation(found.cells[0]), texts.secrets(found.cells[0])] if found.is_of_texts else []
     elif found.topic == Topic.DEFENCES:
-        second = defences.least(found.defences[0])
+        asked = f"{defences.least(found.defences[0])} {defences.promise(found.defences[0].best)}".strip()
     elif found.topic == Topic.RELEASE and found.release:
-        second = release.irfil(found.release) or release.bound(found.release)
+        asked, more = "", [release.irfil(found.release) or release.bound(found.release)]
         if deciles := release.deciles(found.release):
-            third = f"{deciles} {third}" if found.worst_off and found.worst_off.stands_out else deciles
+            whose = f"{deciles} {whose}" if stands_out else deciles
         cautions = [release.CAUTION, *cautions]
     elif found.size and "theory_loss_gap" in found.size.worst:
-        third = f"Against the theory: {residual_table(results.cells)[1]}"
-    answer = [*filter(None, [headline(found), second, *given_away, third, defences.for_people(found)])]
+        whose = f"Against the theory: {residual_table(results.cells)[1]}"
+    whose = " ".join([whose, *leak.by_column(found)[:_COLUMNS_TOLD]]).strip()
+    answer = [*filter(None, [asked, headline(found), *more, whose, defences.for_people(found)])]
     steps = _steps(results, found)
     return Brief(
         _subject(results, found), answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found)
     )
+
+
+def _against_a_limit(found: Findings, own_limit: float | None) -> str:
+    if own_limit or not found.has_leak:
+        return against_the_limit(found, own_limit)
+    return outcome_of(checks(found, {"leakage_auc": SUGGESTED_LIMIT}), "suggested limit")
 
 
 def _chosen(found: Findings, search: Search) -> str:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from leakgrid.findings.remedies import Choice
 from leakgrid.findings.values import Findings
+from leakgrid.results.cells import Row
 from leakgrid.results.defences import MEASURED
 from leakgrid_dashboards.labels import cell_label, interval_text, ranged
 from leakgrid_workers.audit.metrics import all_metrics
@@ -29,6 +30,22 @@ def least(choice: Choice) -> str:
     return printable(text)
 
 
+def promise(row: Row) -> str:
+    """Say what DP-SGD proves of this row's training, if it is DP-SGD."""
+    if pd.isna(row["dp_epsilon"]):
+        return ""
+    budget = f"DP ε = {row['dp_epsilon']:.3g} at δ = {row['dp_delta']:g}"
+    return printable(f"The promise of {row['defence']} is {budget}, against any attack.")
+
+
+def in_own_units(mse_bound: float, has_pixels: bool) -> str:
+    """Complete "No unbiased attacker rebuilds a row with ..."."""
+    scale = (
+        "for each pixel, where black is 0 and white is 1" if has_pixels else "over its values, in the data's own units"
+    )
+    return f"a typical (root mean square) error under {mse_bound**0.5:.2g} {scale}"
+
+
 def on_canaries(found: Findings) -> str:
     if not (rows := sorted((row for row in found.judged if "canary_auc" in row), key=lambda row: row["canary_auc"])):
         return ""
@@ -50,7 +67,7 @@ def for_people(found: Findings) -> str:
     )
 
 
-def proved_and_measured(table: pd.DataFrame) -> list[str]:
+def proved_and_measured(table: pd.DataFrame, has_pixels: bool) -> list[str]:
     """Return what the table's numbers prove, and what they only measure."""
     if table.empty:
         return []
@@ -58,19 +75,23 @@ def proved_and_measured(table: pd.DataFrame) -> list[str]:
         "Only measured: every AUC and rate is that of the attacks that were tried. A better attack could find more."
     ]
     if table["dp_epsilon"].notna().any():
+        deltas = " or ".join(f"{each:g}" for each in table["dp_delta"].dropna().unique())
         found.append(
             "Proved: the promised DP ε of DP-SGD. Adding or removing one training row changes the chance of any "
-            "outcome by a factor of at most e^(DP ε), plus δ, whatever the attack. A lower DP ε is more private. The "
+            f"outcome by a factor of at most e^(DP ε), plus δ = {deltas}, whatever the attack. "
+            "A lower DP ε is more private. The "
             "promise is for the weights that Sweep.model hands out, whose noise is secret. It doesn't cover choosing "
             "among these cells, or this report's own numbers."
         )
     else:
         found.append("Nothing here is proved. For a guarantee that holds against every attack, add the method dp_sgd.")
     if table["mse_bound_min"].notna().any():
+        weakest = table.iloc[int(table["mse_bound_min"].argmin())]
         found.append(
             "Proved in expectation, and estimated from each run: the Fisher bound. No unbiased attacker rebuilds a "
             "row with a lower mean squared error than its bound. The table has that of a model's worst-off row, "
-            "averaged over repeats."
+            f"averaged over repeats. The lowest, for {weakest['defence']}, rules out "
+            f"{in_own_units(weakest['mse_bound_min'], has_pixels)}."
         )
     if table["epsilon_lower_bound"].notna().any():
         found.append(

@@ -44,14 +44,16 @@ def check_table(checks: list[Check], axes: list[str]) -> pd.DataFrame:
     )
 
 
-def outcome_of(checks: list[Check]) -> str:
+def outcome_of(checks: list[Check], name: str = "limit") -> str:
     """Say whether a limit on the leakage AUC is met, and if it isn't, why not."""
     limit, failed = checks[0].limit, next((check for check in checks if not check.passed), None)
     if not failed:
         worst = max(check.worse_end or 0 for check in checks)
-        return f"It meets the limit of {limit:g}: with 95% confidence the leakage AUC is at most {worst:.3f}."
+        return f"It meets the {name} of {limit:g}: with 95% confidence the leakage AUC is at most {worst:.3f}."
+    if failed.cell.get(f"{failed.metric}_low", 0) > limit and failed.metric == "leakage_auc":
+        return f"It doesn't meet the {name} of {limit:g}, and is clearly over it."
     why = _why(failed) or f"The {all_metrics()[failed.metric].label} could be as high as {failed.worse_end:.3f}."
-    return f"It doesn't meet the limit of {limit:g}. {why}"
+    return f"It doesn't meet the {name} of {limit:g}. {why}"
 
 
 def what_was_judged(attempt: Attempted) -> str:

@@ -3,13 +3,12 @@
 import pandas as pd
 
 from leakgrid.findings.leak import CHANCE
-from leakgrid.findings.values import Findings, Leak
+from leakgrid.findings.values import Degree, Findings, Leak
 from leakgrid.results.cells import Row, flags_of, is_below_chance, is_inflated, understating
 from leakgrid_dashboards.labels import cell_label, ranged
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import FLAGS, Effect, is_of_texts, with_effect
 from leakgrid_workers.base.text import printable
-from leakgrid_workers.data.subgroups import BY_LABEL
 
 HOW_SUBGROUPS_ARE_JUDGED = (
     "A subgroup's training rows are compared with its own unseen rows. “At least” is the least that its AUC can be, "
@@ -25,8 +24,9 @@ _LEADS = {
     Leak.IN_CANARIES: "{it} leak{s} at least unusual rows, as planted ones show.",
     Leak.IN_TEXTS: "{it} give{s} away some of what {it_was} trained on, though no leak shows on average.",
     Leak.IN_A_SUBGROUP: "There is a leak in one subgroup of the rows, though not clearly on average.",
-    Leak.SHOWN: "{it} leak{s} which {rows} {it_was} trained on.",
+    Leak.SHOWN: "{it} leak{s} {how_far}which {rows} {it_was} trained on.",
 }
+_DEGREES = {Degree.SLIGHT: "a little about ", Degree.UNGRADED: "", Degree.SEVERE: "a lot about "}
 _SUBJECTS = {
     "sweep": {"it": "These models", "s": "", "it_was": "they were", "units": "repeats"},
     "search": {"it": "The chosen model", "s": "s", "it_was": "it was", "units": "repeats"},
@@ -40,7 +40,7 @@ def lead(found: Findings) -> str:
             f"The training and test {rows_of(found)} differ even without the model, so this can't tell how much "
             "the model leaks."
         )
-    return _LEADS[found.leak].format(**_SUBJECTS[found.kind], rows=rows_of(found))
+    return _LEADS[found.leak].format(**_SUBJECTS[found.kind], rows=rows_of(found), how_far=_DEGREES[found.degree])
 
 
 def rows_of(found: Findings) -> str:
@@ -98,8 +98,29 @@ def naming(found: Findings) -> str:
     return (
         f"An attacker who wrongly accuses 1% of unseen {rows_of(found)} can name "
         f"{_reading(row, 'leakage_tpr_at_1pct', '.1%')} of the training {rows_of(found)}{_where(found, row)}. "
-        "Guessing names 1%."
+        f"That is about {named_count(row)}, where guessing names 1%."
     )
+
+
+def named_count(row: Row) -> str:
+    return f"{row['leakage_tpr_at_1pct'] * row['n']:,.0f} of the {row['n']:,}"
+
+
+def by_column(found: Findings) -> list[str]:
+    """Return a sentence for each column that the user asked about."""
+    texts = []
+    for each in found.contrasts:
+        high, low = (f"{end.auc.mean:.3f} for {end.group}" for end in (each.highest, each.lowest))
+        text = (
+            f"the leakage AUC runs from {low} to {high}, but there is too little evidence to tell whether they differ"
+        )
+        if each.is_clear:
+            text = f"leakage clearly differs: the AUC is {high}, against {low}"
+        if each.highest is each.lowest:
+            text = f"there is only one subgroup to report, and the leakage AUC is {high}"
+        where = _where(found, found.size.worst) if found.size else ""
+        texts.append(printable(f"By {each.highest.by}{where}, {text}."))
+    return texts
 
 
 def worst_off(found: Findings) -> str:
@@ -109,8 +130,8 @@ def worst_off(found: Findings) -> str:
     if subgroup.auc.standard_error is None:
         return "There are too few rows or repeats to say who is worst off."
     if not worst.stands_out:
-        names = " or ".join("class" if each == BY_LABEL else each for each in worst.columns[:5])
-        return printable(f"No {names} is clearly worse off than the rest, among {among}.")
+        names = " or ".join(worst.columns[:5])
+        return printable(f"No {names} was shown to leak more than all the rows together, among {among}.")
     return printable(
         f"Worst off are the rows with {subgroup.by} = {subgroup.group}{_where(found, worst.cell)}. Their leakage AUC "
         f"is {ranged(subgroup.metrics, 'leakage_auc', '.3f')}, against {worst.cell['leakage_auc']:.3f} for all of that "

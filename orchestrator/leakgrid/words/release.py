@@ -4,6 +4,7 @@ import pandas as pd
 
 from leakgrid.findings.remedies import WHITE_BOX, Release
 from leakgrid.results.cells import Row, has_effect
+from leakgrid.words.defences import in_own_units
 from leakgrid_dashboards.labels import ranged, setting_label
 from leakgrid_workers.audit.flags import Effect
 
@@ -52,11 +53,14 @@ def bound(release: Release) -> str:
         return ""
     if has_effect(row, Effect.UNDERSTATES_FIL):
         return ""
+    own = ""
+    if pd.notna(row.get("mse_bound_min")):
+        own = f" Nor can they rebuild a whole row with {in_own_units(row['mse_bound_min'], release.has_pixels)}."
     return _at(
         release,
         f"With {_amount(row)} a model's largest η is {row['fil_max']:.3g}, on average over the repeats. From one "
         "release of a model with that η, an unbiased attacker's estimate of any value of any row has a standard error "
-        f"of at least {1 / row['fil_max']:.2g}, in the units that the model sees.",
+        f"of at least {1 / row['fil_max']:.2g}, in the units that the model sees.{own}",
     )
 
 
@@ -85,18 +89,27 @@ def irfil(release: Release) -> str:
 def deciles(release: Release) -> str:
     if WHITE_BOX not in release.least_noise:
         return ""
-    whether = f"whether the rows with the highest η have their {release.attribute} recovered more often"
     if not release.deciles:
-        return (
-            f"There are too few repeats to say {whether}."
-            if release.deciles is None
-            else f"The intervals don't show {whether}."
-        )
+        return ""
     row = release.deciles[0]
     axes = [axis for axis in row if axis.startswith("release.") or axis == "train.irfil"]
     where = f"at {', '.join(setting_label(row, axes))}, " if axes else ""
-    return _at(
-        release,
-        f"Worst off are the tenth of the rows with the highest η: {where}their {release.attribute} is recovered "
-        f"{row[WHITE_BOX]:.0%} of the time, against {row[f'{WHITE_BOX} 1']:.0%} for the lowest tenth.",
+    figures = (
+        f"{where}their {release.attribute} is recovered {row[WHITE_BOX]:.0%} of the time, against "
+        f"{row[f'{WHITE_BOX} 1']:.0%} for the lowest tenth."
     )
+    if not row["is_apart"]:
+        lead = "There are too few repeats to tell whether the tenth of the rows with the highest η are worse off"
+        return _at(release, f"{lead}. Where the gap is widest, {figures}")
+    return _at(
+        release, f"Worst off are the tenth of the rows with the highest η: {figures}{_after_irfil(release, axes)}"
+    )
+
+
+def _after_irfil(release: Release, axes: list[str]) -> str:
+    """Say what IRFIL does for the worst-off tenth, at the same noise."""
+    before, noise = release.deciles[0], [axis for axis in axes if axis != "train.irfil"]
+    alike = [row for row in release.deciles if setting_label(row, noise) == setting_label(before, noise)]
+    if (after := max(alike, key=lambda row: row.get("train.irfil", 0))) is before:
+        return ""
+    return f" After IRFIL, that tenth's is recovered {ranged(after, WHITE_BOX, '.0%')} of the time."

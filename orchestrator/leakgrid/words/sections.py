@@ -27,16 +27,14 @@ def _span(values: "pd.Series[float]", form: str) -> str:
 
 
 def _sizes(trend: Trend) -> str:
-    rows, left_out = pd.DataFrame(trend.rows, columns=["n", "leakage_auc", "leakage_auc_low"]), ""
+    rows, left_out = pd.DataFrame(trend.rows, columns=["n", "leakage_auc"]), ""
     if trend.inflated_from:
         left_out = f"From n = {trend.inflated_from:,}, too few non-members inflate the leakage, so read no trend there."
     if rows.empty or (left_out and rows["n"].nunique() == 1):
         return left_out or "No cell has a leakage AUC."
     if rows["n"].nunique() == 1:
         return f"Only n = {rows['n'].iloc[0]:,} was tried, where the leakage AUC {_span(rows['leakage_auc'], '.3f')}."
-    text = "More training rows make no clear difference to leakage"
-    if rows["leakage_auc_low"].isna().all():
-        text = "There are too few repeats to be sure of a trend"
+    text = "There are too few repeats to tell whether leakage changes with more training rows"
     if trend.falls or trend.rises:
         text = "With more training rows, leakage " + " and ".join(
             way + f" for {count} of {trend.lines} ways of training" * (count < trend.lines)
@@ -63,9 +61,9 @@ def _fil(rows: pd.DataFrame, axes: list[str]) -> str:
     ratios = (rows["fil_max"] / rows["fil_mean"]).fillna(1)
     row = rows.iloc[int(ratios.argmax())].to_dict()
     return (
-        f"A model's worst-off row has up to {ratios.max():.1f} times the η of its average row, over all of its "
-        f"values. For {cell_label(row, axes)}, the {fil_name(row)} is {row['fil_max']:.3g} at most and "
-        f"{row['fil_mean']:.3g} on average."
+        f"For {cell_label(row, axes)}, a model's worst-off row has {ratios.max():.1f} times the η of its average row. "
+        f"A model's largest {fil_name(row)} is {row['fil_max']:.3g} there, and its mean is {row['fil_mean']:.3g}. "
+        "Both are averaged over the repeats, so a single row can be higher."
     )
 
 

@@ -1,19 +1,21 @@
 """A table of verdicts in words, and laid out for people."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 import pandas as pd
 
 from leakgrid.results.cells import Row, as_shown, flags_of
 from leakgrid.results.verdicts import OF_BASELINE
-from leakgrid_dashboards.labels import axis_value, difference_text, setting_label
+from leakgrid_dashboards.labels import axis_value, cell_label, difference_text, setting_label
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED
 from leakgrid_workers.audit.metrics import CANARY_METRICS, LEAKAGE_METRICS, all_metrics
 from leakgrid_workers.audit.verdicts import INCONCLUSIVE, LESS, MORE, SAME
 from leakgrid_workers.base.text import printable
 
-_AS_VERBS = {MORE: MORE, LESS: LESS, SAME: "leaks about the same", INCONCLUSIVE: "is inconclusive"}
+_OUTCOMES = {MORE: "more", LESS: "less", SAME: SAME, INCONCLUSIVE: "still open"}
+_FINDINGS_TOLD, _WAYS_NAMED = 2, 3
 _BY_THE_STRONGEST = LEAKAGE_METRICS + CANARY_METRICS
 _MEANINGS = {
     "auc": "the chance that the attack scores a training row above an unseen one, so 0.5 is guessing",
@@ -24,26 +26,51 @@ _MEANINGS = {
 
 
 def summary(table: pd.DataFrame) -> str:
-    """Return the verdicts in one sentence, or nothing if there are none."""
+    """Answer the sweep's question in a paragraph: what leaks more or less, by how much, and how sure that is."""
     if (judged := as_shown(table).dropna(subset=["verdict"])).empty:
         return ""
-    if len(judged[[*_axes(table)[1:], "baseline"]].drop_duplicates()) == 1:
-        return answer(judged)[0]
-    counts, baseline = judged["verdict"].value_counts(), _baseline(" or ".join(judged["baseline"].unique()[:3]))
-    clauses = [f"{each.removeprefix('leaks ')} in {counts[each]:,}" for each in (MORE, LESS, SAME) if each in counts]
-    if not clauses:
-        return f"All {len(judged):,} comparisons with {baseline} are inconclusive."
-    text = f"Of {len(judged):,} comparisons with {baseline}, leakage is {_listed(clauses)}."
-    if left := counts.get(INCONCLUSIVE):
-        text += " The other is inconclusive." if left == 1 else f" The other {left:,} are inconclusive."
-    if doubts := [*filter(None, map(_caveats, judged[judged["verdict"] != INCONCLUSIVE].to_dict("records")))]:
+    rows, sentences = judged.to_dict("records"), _sentences(judged)
+    settled = [row for row in rows if row["verdict"] in (MORE, LESS)]
+    if len(sentences) > _FINDINGS_TOLD:
+        sentences = [_overall(rows)]
+    # A rise matters more than a fall.
+    shown = max(settled or rows, key=lambda row: (row["verdict"] == MORE, abs(row["difference"])))
+    return printable(" ".join([*sentences, _size(shown, _axes(table), is_alone=len(rows) == 1)]))
+
+
+def _overall(rows: list[Row]) -> str:
+    """Sum up more settings than can each have a sentence."""
+    baseline = _baseline(" or ".join(list(dict.fromkeys(row["baseline"] for row in rows))[:3]))
+    counts = Counter(row["verdict"] for row in rows)
+    ways = [each.removeprefix("leaks ") for each in (MORE, LESS) if counts[each]]
+    lead = (
+        f"Some settings leak {ways[0]} than {baseline}" if ways else f"No setting was shown to differ from {baseline}"
+    )
+    lead += (
+        ", and some less"
+        if ways[1:]
+        else f", and none was shown to leak {'less' if counts[MORE] else 'more'}" * bool(ways)
+    )
+    parts = [f"{_OUTCOMES[each]} in {counts[each]:,}" for each in _OUTCOMES if counts[each]]
+    text = f"{_by_metric(rows[0]['metric'], lead)}. Of {len(rows):,} comparisons, the answer is {_listed(parts)}."
+    if doubts := [*filter(None, (_caveats(row) for row in rows if row["verdict"] != INCONCLUSIVE))]:
         reasons = ", ".join(dict.fromkeys(", ".join(doubts).split(", ")))
-        text += f" Flags cast doubt on {len(doubts):,} of these verdicts ({reasons})."
+        text += f" Flags cast doubt on {len(doubts):,} of them ({reasons})."
     return text
 
 
+def _size(row: Row, axes: list[str], is_alone: bool) -> str:
+    metric = all_metrics()[row["metric"]].label
+    where = "Its" if is_alone else f"For {cell_label(row, axes)}, the"
+    text = f"{where} {metric} is {row['value']:.3f} against {row['baseline_value']:.3f}."
+    if pd.isna(row["difference_low"]):
+        return text
+    low, high = row["difference_low"], row["difference_high"]
+    return f"{text} With 95% confidence, the difference lies between {low:+.3f} and {high:+.3f}."
+
+
 def _baseline(label: str) -> str:
-    return label.replace("method = standard", "standard training")
+    return "standard training" if label == "method = standard" else f"training with {label.replace('method = ', '')}"
 
 
 def _listed(parts: list[str], last: str = " and ") -> str:
@@ -64,24 +91,49 @@ def _at_sizes(rows: list[Row]) -> str:
     return "at n = " + _listed([f"{row['n']:,} ({_caveats(row)})".removesuffix(" ()") for row in rows])
 
 
-def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
-    """Return a sentence for each method and setting, and one more if stronger attacks were not tried."""
-    others = [axis for axis in _axes(table) if axis not in ("n", "epsilon", "method")]
-    table = as_shown(table)
-    judged = table.dropna(subset=["verdict"])
-    groups = judged.groupby([*others, "epsilon", "method", "baseline"], sort=False, dropna=False)
-    found = []
-    for _, rows in list(groups)[:most]:
+def _sentences(judged: pd.DataFrame) -> list[str]:
+    """Return the verdicts along n. Settings whose verdicts are all alike share their sentences."""
+    others = [axis for axis in _axes(judged) if axis not in ("n", "epsilon", "method")]
+    alike = defaultdict(list)
+    for _, rows in judged.groupby([*others, "epsilon", "method", "baseline"], sort=False, dropna=False):
         first = rows.iloc[0].to_dict()
-        by_verdict = rows.groupby("verdict", sort=False)
-        clauses = [f"{_AS_VERBS[str(verdict)]} {_at_sizes(each.to_dict('records'))}" for verdict, each in by_verdict]
-        listed = _listed(clauses, ", and ")
-        setting = ", ".join(setting_label(first, ["epsilon", *others] if first["epsilon"] else others))
-        subject = f"{first['method']} training at {setting}" if setting else f"{first['method']} training"
-        baseline = _baseline(first["baseline"])
-        found.append(printable(f"{_opening(first['metric'])} with {baseline}, {subject} {listed}."))
-    if groups.ngroups > most:
-        found.append(f"The table has {groups.ngroups - most:,} more settings.")
+        sizes = {str(verdict): _at_sizes(each.to_dict("records")) for verdict, each in rows.groupby("verdict")}
+        setting = setting_label(first, ["epsilon", *others] if first["epsilon"] else others)
+        key = first["metric"], first["baseline"], tuple((each, sizes[each]) for each in _OUTCOMES if each in sizes)
+        alike[key].append((first["method"], tuple(setting), bool(first["epsilon"])))
+    return [_finding(*key, _subject(ways)) for key, ways in alike.items()]
+
+
+def _subject(ways: list[tuple[str, tuple[str, ...], bool]]) -> str:
+    """Name some ways of training. Each has its method, its settings, and whether it has an adversary."""
+    kind = "adversarial training" if all(is_robust for _, _, is_robust in ways) else "training"
+    if len(ways) > _WAYS_NAMED:
+        return f"{kind} in each of {len(ways):,} settings, such as {', '.join([ways[0][0], *ways[0][1]])},"
+    if len({setting for _, setting, _ in ways}) == 1:
+        return f"{kind} ({', '.join([' or '.join(method for method, _, _ in ways), *ways[0][1]])})"
+    return f"{kind} ({'; '.join(', '.join([method, *setting]) for method, setting, _ in ways)})"
+
+
+def _finding(metric: str, baseline: str, verdicts: tuple[tuple[str, str], ...], subject: str) -> str:
+    sizes, baseline = dict(verdicts), _baseline(baseline)
+    unsettled = sizes.pop(INCONCLUSIVE, None)
+    if not sizes:
+        text = f"there are too few repeats to tell whether {subject} leaks more or less than {baseline}, {unsettled}"
+        return _by_metric(metric, text) + "."
+    (first, where), *rest = sizes.items()
+    clauses = [f"leaks {_OUTCOMES[first]} {'as' if first == SAME else 'than'} {baseline} {where}"]
+    clauses += [f"{_OUTCOMES[verdict]} {where}" for verdict, where in rest]
+    text = _by_metric(metric, f"{subject} {_listed(clauses, ', and ')}.")
+    return f"{text} There are too few repeats to tell {unsettled}." if unsettled else text
+
+
+def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
+    """Return the verdicts of each method and setting, and a sentence more if stronger attacks were not tried."""
+    table = as_shown(table)
+    sentences = _sentences(judged := table.dropna(subset=["verdict"]))
+    found = list(map(printable, sentences[:most]))
+    if len(sentences) > most:
+        found.append("The table has more settings.")
     if len(judged) < len(table):
         found.append(
             f"Comparisons with no verdict: {len(table) - len(judged):,} of {len(table):,}. Their flags say why."
@@ -93,10 +145,12 @@ def untried(table: pd.DataFrame) -> list[str]:
     return [FLAGS[UNTRIED].text] if any(UNTRIED in flags_of(row) for row in table.to_dict("records")) else []
 
 
-def _opening(metric: str) -> str:
+def _by_metric(metric: str, text: str) -> str:
+    """Start a sentence, with the metric if it is not the usual one."""
     if metric == "leakage_auc":
-        return "Compared"
-    return f"By {all_metrics()[metric].label}{'' if metric in _BY_THE_STRONGEST else ' alone'}, and compared"
+        return text[0].upper() + text[1:]
+    alone = "" if metric in _BY_THE_STRONGEST else " alone"
+    return f"By {all_metrics()[metric].label}{alone}, {text[0].lower()}{text[1:]}"
 
 
 def notes(table: pd.DataFrame) -> list[str]:
@@ -141,6 +195,26 @@ def shown_rows(table: pd.DataFrame) -> list[dict[str, str]]:
             shown[f"{name} accuracy change"] = "" if pd.isna(change) else f"{change:+z.3f}"
         needed = "" if pd.isna(row["repeats_needed"]) else f" of about {row['repeats_needed']:,}"
         shown["repeats"] = "" if pd.isna(row["repeats"]) else f"{row['repeats']:,}{needed}"
+        rows.append({name: printable(text) for name, text in shown.items()})
+    return rows
+
+
+def brief_rows(table: pd.DataFrame) -> list[dict[str, str]]:
+    """Return the main columns alone, for a narrow screen. One column has all the settings that vary."""
+    table = as_shown(table)
+    varying = [axis for axis in _axes(table)[1:] if table[axis].nunique(dropna=False) > 1]
+    rows = []
+    for row in table.to_dict("records"):
+        named = [axis for axis in varying if axis != "method" and (axis != "epsilon" or row[axis])]
+        setting = [row["method"]] * ("method" in varying) + [
+            each.replace(" = ", "=") for each in setting_label(row, named)
+        ]
+        setting += [f"against {row['baseline']}"] * (table["baseline"].nunique() > 1)
+        needed = "" if pd.isna(row["repeats_needed"]) else f"; needs about {row['repeats_needed']:,} repeats"
+        change = row["test_accuracy_difference"]
+        shown = {"n": f"{row['n']:,}", "setting": " ".join(setting), "verdict": qualified(row) + needed}
+        shown |= {"this cell": "" if pd.isna(row["value"]) else f"{row['value']:.3f}"}
+        shown |= {"difference": difference_text(row), "accuracy change": "" if pd.isna(change) else f"{change:+z.3f}"}
         rows.append({name: printable(text) for name, text in shown.items()})
     return rows
 

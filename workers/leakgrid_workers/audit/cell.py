@@ -58,6 +58,8 @@ def audit(
         kept = {name: each for name, each in targets.members.items() if name == "fil_paper" or name[:3] != "fil"}
         targets = replace(targets, members=kept)
         metrics.pop("fil_dataset", None)
+    elif "noise_std" in metrics and np.isfinite(bounds := targets.members.get("mse_bound", np.array(np.nan))).all():
+        metrics.setdefault("mse_bound_min", float(bounds.min(axis=1).mean()))
 
     shadows = models.take(np.arange(repeats) ^ 1) if shadow_batch is None else pooled(shadow_batch)
     evidence = Evidence.gather(targets, shadows, references, labels)

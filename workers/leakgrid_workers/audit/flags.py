@@ -65,6 +65,8 @@ class Flag:
     """Whether it leaves the attacks on labels alone as they are."""
     mimics_a_leak: bool = False
     """Whether an attack can succeed by it alone."""
+    is_obvious: bool = False
+    """Whether it is so of every model of its kind, and so not worth a reader's time."""
 
     @property
     def text(self) -> str:
@@ -105,6 +107,7 @@ def _has_single_class(cell: Measured) -> bool:
     return "dfil" in members and bool(cell.evidence.labels) and not np.ptp(members["label"], axis=1).all()
 
 
+_NEVER_HAS_FIL = ("for_model", "predictions_only", "several_labels")
 _NO_FIL = {
     "undefined": "In some repeat the weights have no derivative in the data, so FIL is left empty.",
     "for_model": "Fisher information loss (FIL) needs weights that change smoothly with the training rows, and a "
@@ -138,7 +141,10 @@ FLAGS = {
     "descent_bias": Flag(
         Effect.CAUTIONS, "The gap differs from the minimiser's by more than its interval.", "Raise train.epochs."
     ),
-    **{f"no_fil_{cause}": Flag(Effect.ABOUT_FIL, text) for cause, text in _NO_FIL.items()},
+    **{
+        f"no_fil_{cause}": Flag(Effect.ABOUT_FIL, text, is_obvious=cause in _NEVER_HAS_FIL)
+        for cause, text in _NO_FIL.items()
+    },
     "dp_violated": Flag(
         Effect.VOIDS_PROMISE,
         "THE PRIVACY PROMISE IS BROKEN. The canaries show, with 95% confidence, that the true DP ε is above the "

@@ -42,3 +42,5 @@ class Inspection:
     """The user's own limit."""
     remedy_of: str | None = None
     """The id of the sweep that confirmed the model's settings, if `improve` trained it."""
+    label_name: str | None = field(default=None, repr=False)
+    """The heading of the labels' column. It is left out of the audit's key, which hashes the repr."""
