@@ -4,7 +4,7 @@ BIN := .venv/bin
 # and files keep their order so that the long end-to-end ones start first.
 PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow bench lint install
+.PHONY: demo test test-slow bench docs lint install
 
 demo: install
 	@$(BIN)/leakgrid demo
@@ -31,6 +31,9 @@ bench: .venv/peers
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m pip install --no-deps torchattacks==3.5.1 sacroml==2.0.1
 	touch $@
+
+docs: install
+	$(BIN)/python docs/tables.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -100,7 +100,5 @@ def _exposed(contents: Contents, axes: list[str]) -> dict[str, Table]:
     leakiest = contents.results.sort_values("leakage_auc", ascending=False, kind="stable")
     for row in leakiest.to_dict("records") if len(contents.exposed) else ():
         if len(tables) < most and len(own := matching(contents.exposed, {axis: row[axis] for axis in axes})):
-            rate = row.get("leakage_tpr_at_1pct")
-            named = "" if pd.isna(rate) else f", where about {rate * row['n']:,.0f} of a model's rows can be named"
-            tables[f"For {cell_label(row, axes)}{named}"] = exposed_rows(contents, own, row)
+            tables[f"For {cell_label(row, axes)}"] = exposed_rows(contents, own, row)
     return tables

@@ -2,10 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from helpers import Project, run_in_process
-from leakgrid_theory import fisher_bound, loss_gap
+from leakgrid_theory import loss_gap, membership
 from pages import faults_of
 
 TOKEN = "a-token-for-this-test"
@@ -94,15 +95,16 @@ def test_a_phone_shows_no_small_text(page):
 
 
 def test_a_change_between_two_drawn_sizes_is_placed_between_them(page):
-    page.select_option("#metric", "fisher_bound")
-    for name, value in {"sigma": "10", "n_max": "10000"}.items():
+    page.select_option("#metric", "membership_auc")
+    for name, value in {"sigma": "1", "n_max": "10000"}.items():
         page.fill(f"#{name}", value)
         page.press(f"#{name}", "Enter")
     low, high = map(
         int, re.search(r"somewhere between n = (\d+) and (\d+)", drawn(page).inner_text("#answer")).groups()
     )
-    standard, robust = (fisher_bound([low, high], epsilon, sigma=10) for epsilon in (0, 0.5))
-    assert (robust[0] > standard[0]) != (robust[1] > standard[1])
+    standard, robust = (membership([low, high], epsilon, sigma=1).auc for epsilon in (0, 0.5))
+    before, after = np.sign(robust.round(4) - standard.round(4))
+    assert before != after
 
 
 def test_gaps_too_small_to_compare_are_grey_and_not_white(page):

@@ -128,7 +128,8 @@ def test_ids_are_whole_have_the_strong_attacks_scores_and_stay_text(browser, mad
     assert [row[0] for row in rows] == exposed["example_id"].tolist()
     assert set(exposed["attack"]) == {worst["leakage_attack"]}
     assert [row[3] for row in rows] == [f"{score:.3g}" for score in exposed["score"]]
-    assert f"about {worst['leakage_tpr_at_1pct'] * worst['n']:.0f} of a model's rows" in page.inner_text("#exposed h3")
+    most = found.results().nlargest(1, "leakage_tpr_at_1pct").iloc[0]
+    assert f"about {most.leakage_tpr_at_1pct * most.n:.0f} of the {most.n}" in page.inner_text("#exposed .finding")
     known = exposed.merge(found.examples(), on=["n", "epsilon", "method", "repeat", "example_id"])
     assert known["mia_rmia_score_x"].tolist() == known["mia_rmia_score_y"].tolist()
     assert (page.title(), page.locator("script").count()) == ("CONFIDENTIAL s: leakgrid report", 2)
@@ -153,8 +154,11 @@ def test_a_release_says_what_irfil_did_and_what_it_promises(browser, made):
     page, noiseless = visit(browser, report), found.results()[lambda rows: rows["noise_std"].isna()]
     before, after = noiseless["fil_attribute_max"]
     assert "(the η of its vkorc1) to " in page.inner_text(".answer")
-    assert f"With the weighting's own leak counted it is {after / before:.0%}" in page.inner_text(".answer")
+    assert f"to {after / before:.0%} of what it was" in page.inner_text(".answer")
     assert "Fisher information loss (FIL, or η):" in page.inner_text("#answer")
+    assert ("gains nothing" in page.inner_text(".answer")) == (after >= before)
+    assert page.inner_text(".answer").startswith("With no noise on the weights, an attacker")
+    assert "With noise σ = 1 it is" in page.inner_text(".answer")
     assert "IRFIL promises nothing by itself" in page.inner_text("#reweighting")
     assert {f"largest exact η{kind}, mean of repeats" for kind in ("", " per unit of noise")} < set(
         page.locator("#cells th").all_inner_texts()

@@ -52,7 +52,7 @@ def test_every_chart_draws_offline_and_the_leakage_comes_first(browser, sweep, r
     left_out = re.findall("“(.*?)”", " ".join(page.get_by_text("Left out, because").all_inner_texts()))
     assert (drawn[0], set(drawn) <= FIGURES, len(drawn) + len(left_out)) == ("leakage_auc", True, len(FIGURES))
     assert page.locator("#loss_gap .role-mark.mark-symbol path").count() == 6
-    assert page.locator("#roc .role-mark.mark-line path").count() == 6 * 8
+    assert page.locator("#roc .role-mark.mark-line path").count() == 6 * 9
     assert page.locator("#through_training .role-mark.mark-line path").count() == 6 * 5
     verdicts = page.locator("#verdict-table tbody tr").all_inner_texts()
     for text, row in zip(verdicts, sweep.verdicts().to_dict("records"), strict=True):
@@ -62,14 +62,14 @@ def test_every_chart_draws_offline_and_the_leakage_comes_first(browser, sweep, r
     assert make_plan(spec, Home.locate(tmp_path)).sweep_id == sweep.id
 
 
-def test_an_audits_report_draws_offline_with_the_worst_subgroup_on_its_first_screen(browser, audit, tmp_path):
+def test_an_audits_report_draws_offline_with_its_subgroups_on_its_first_screen(browser, audit, tmp_path):
     table = visits().replace("north", "<i>north")
     sides = [(rows.drop(columns=["y", "patient"]), rows["y"]) for rows in (table[::2], table[1::2])]
     model = RandomForestClassifier(10, random_state=0).fit(sides[0][0].drop(columns="site"), sides[0][1])
     found = audit(model, *sides, references=6, by="site")
     page = visit(browser, found.report(tmp_path / "audit.html"))
     assert f"{found.results()['leakage_auc'][0]:.3f}" in page.inner_text(".answer")
-    assert page.get_by_text("subgroups looked at").first.bounding_box()["y"] < page.viewport_size["height"]
+    assert page.get_by_text("By site, ").first.bounding_box()["y"] < page.viewport_size["height"]
     assert (page.locator("figure").count(), page.locator("i").count()) == (2, 0)
     assert page.get_by_role("cell", name="<i>north").count() == 1
 

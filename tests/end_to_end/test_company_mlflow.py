@@ -22,7 +22,7 @@ class Proxy(http.server.BaseHTTPRequestHandler):
         rules.seen.append((self.command, self.path, self.headers.get("Authorization"), body))
         if self.command == "PUT" and rules.refuses_files:
             status, answer = 413, b"Too large"
-        elif self.command == "POST" and (busy := next(rules.moods)):
+        elif self.command in ("POST", "PUT") and (busy := next(rules.moods)):
             status, answer = busy, b'{"message": "Later"}' if busy == 429 else b"Later"
         else:
             (connection := http.client.HTTPConnection("127.0.0.1", rules.behind)).request(

@@ -13,6 +13,14 @@ from helpers import CHECKOUT, LEAKGRID, ONE_WORKER
 
 SMALL = ["run", "demo-digits", "--set=grid.n=20", "--set=grid.method=pgd", "--set=repeats=2", "--set=train.epochs=2"]
 SMALL += ["--set=audit.references=0", ONE_WORKER]
+SMALL_AUDIT = """
+import leakgrid
+from sklearn.datasets import make_classification
+from sklearn.tree import DecisionTreeClassifier
+
+x, y = make_classification(400, flip_y=0.4, random_state=0)
+leakgrid.audit(DecisionTreeClassifier(random_state=0).fit(x[:200], y[:200]), (x[:200], y[:200]), (x[200:], y[200:]))
+"""
 
 
 def quietly(*command):
@@ -44,13 +52,14 @@ def install(folder, origin):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 @pytest.mark.slow
-def test_runs_beside_a_users_own_modules(project, tmp_path_factory, origin):
+def test_sweeps_and_audits_beside_a_users_own_modules(project, tmp_path_factory, origin):
     python = install(tmp_path_factory.mktemp(origin), origin)
     for name in ("workers", "theory", "dashboards", "ray", "random"):
         (project.folder / f"{name}.py").write_text(f"raise SystemExit('imported the user\\'s {name}.py')")
     where = project.call(program=[python, "-P", "-c", "import leakgrid_workers as w; print(w.__file__)"]).stdout
     assert where.startswith(str(python.parent.parent))
     assert "trained 2 models" in project.call(*SMALL, program=[python.with_name("leakgrid")]).stderr
+    assert "which rows it was trained on" in project.call(program=[python, "-P", "-c", SMALL_AUDIT]).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("strace"), reason="needs strace")

@@ -53,8 +53,10 @@ def follow(page, text):
 def test_every_printed_link_reaches_runs_from_a_fresh_profile(project, ui):
     fresh, ports = ui[1], [f"--{name}-port=0" for name in ("ray", "dashboard", "mlflow", "theory")]
     pd.DataFrame({"member": [0, 1] * 100, "loss": range(200)}).to_csv(project.folder / "scores.csv", index=False)
-    started = project.write(GAUSSIAN).call("up", "--cpus=1", *ports).stdout
+    up = project.write(GAUSSIAN).start("up", "--cpus=1", *ports)
     try:
+        assert up.process.wait(400) == 0
+        started = up.out.read_text()
         assert "to sign in, paste the token in" in started.splitlines()[0]
         submitted = project.call("submit", "spec.yaml").stderr
         sweep_id = re.search(r"results (\w{8})", submitted)[1]

@@ -107,7 +107,7 @@ def test_the_verdicts_are_in_the_terminal_and_on_the_parent_run(swept, tmp_path)
     (parent,) = swept.runs("digits", "sweep")
     described = swept.call("verdict", "digits", "--format", "markdown").stdout
     assert parent.data.tags["mlflow.note.content"].endswith(described)
-    assert re.search(r"pgd training at ε = 0.1 (leaks|is) [\w ]+ at n = 30", described)
+    assert re.search(r"pgd, ε = 0.1\) leaks [\w ,]+ at n = 30", described)
     assert swept.call("verdict", "digits", "--format", "csv").stdout == (artifacts(parent) / "verdicts.csv").read_text()
 
     page = Path(swept.call("report", "digits", "-o", str(tmp_path / "copy.html")).stdout.strip())
@@ -121,7 +121,7 @@ def test_new_attacks_train_only_their_references(swept, copy):
     more = ["--set", "audit={references: 4, attacks: [malt_mean, adversarial_loss, lira, rmia]}"]
     done = copy.call("run", "spec.yaml", ONE_WORKER, *more)
     assert "trained 48 models and reused 12" in done.stderr
-    assert "Compared with standard training" in done.stdout
+    assert "than standard training" in done.stdout
     after = copy.results("digits")
     assert after[MEASURED].equals(swept.results("digits")[MEASURED])
     assert after[["mia_lira_auc", "mia_rmia_accuracy", "mia_adversarial_loss_auc"]].notna().all(axis=None)
@@ -186,7 +186,7 @@ def test_runs_of_an_earlier_release_gain_the_new_metrics_and_verdicts(copy):
         store.execute("UPDATE metrics SET timestamp = 1")
     copy.call("sync", "digits")
     (parent,), runs = copy.runs("digits", "sweep"), copy.runs("digits", "cell")
-    assert "Compared with standard training" in parent.data.tags["mlflow.note.content"]
+    assert "than standard training" in parent.data.tags["mlflow.note.content"]
     assert ["leakage_auc" in run.data.metrics for run in runs] == [True] * 3
     assert len(copy.mlflow().get_metric_history(runs[0].info.run_id, "epoch_train_loss")) == 8
 
@@ -277,7 +277,8 @@ def test_auto_publishes_each_cell_once_with_its_last_repeats_even_after_a_failur
 def test_the_demo_ends_with_settled_verdicts_that_agree_with_an_independent_implementation(project):
     done = project.call("demo")
     answer = " ".join(done.stdout.rpartition("\n\n")[2].split())
-    assert "fgsm training at ε = 0.1 leaks about the same at n = 25, and leaks more at n = 100 and 400." in answer
+    assert "leaks more than standard training at n = 100 and 400, and about the same at n = 25." in answer
+    assert answer.startswith("Adversarial training (fgsm or pgd, ε = 0.1)")
     assert "inconclusive" not in done.stdout.lower()
     found = project.results("demo-digits").query("method != 'pgd'")["leakage_auc"]
     assert (found >= np.array([0.939, 0.938, 0.769, 0.827, 0.628, 0.719]) - 0.02).all()

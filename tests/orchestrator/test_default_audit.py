@@ -58,11 +58,12 @@ def test_the_loss_attack_alone_can_prove_a_leak_but_not_its_absence(default_audi
     private = LogisticRegression(C=0.01).fit(*TRAIN).predict_proba
     sweep = default_audit(private, TRAIN, TEST, progress=True)
     said = " ".join(capsys.readouterr().err.split())
-    assert ("at least 0." in said, "can't tell whether there is a leak" in said, "No leak" in said) == (1, 1, 0)
+    assert ("could name more" in said, "can't tell whether there is a leak" in said, "No leak" in said) == (1, 1, 0)
     assert "never its absence" in why_it_fails(sweep)
     assert sweep.check(max={"membership_auc": 0.6})["passed"].all()
     default_audit(FOREST.predict_proba, TRAIN, TEST, progress=True)
-    assert "The model leaks a lot about which rows it was trained on" in " ".join(capsys.readouterr().err.split())
+    said = " ".join(capsys.readouterr().err.split())
+    assert ("which rows it was trained on" in said, "so the truth may be higher" in said) == (True, True)
 
 
 def test_copies_of_training_rows_are_left_out_and_counted(audit, capsys):

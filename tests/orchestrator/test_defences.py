@@ -75,7 +75,7 @@ def test_each_defence_has_one_row_and_the_least_leaky_leads_the_summary(sweep):
     best, base = table.iloc[0], table[table["is_baseline"]].iloc[0]
     assert (best["leakage_auc"], base["defence"]) == (sweep.results()["leakage_auc"].min(), "standard")
     summary = (sweep.report().parent / "summary.md").read_text()
-    assert f"At n = 60, {best['defence']} leaks least:" in summary.partition("What to do next")[0]
+    assert f"At n = 60, {best['defence']} leaks least" in summary.partition("What to do next")[0]
     assert f"accuracy of {best['test_accuracy']:.1%} against {base['test_accuracy']:.1%}" in summary
 
 

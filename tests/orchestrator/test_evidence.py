@@ -180,7 +180,7 @@ def test_the_report_has_each_threat_with_its_outcome_and_the_limit(audit):
     leaky = audit(FOREST, TRAIN, TEST, references=4, attributes=["sex"], max_leakage=0.55)
     threats, evidence, page = threats_in(leaky)
     assert [outcome for outcome, _ in threats.values()] == ["found"] * 4 + ["not tested"] * 3
-    assert "It doesn't meet the limit of 0.55" in evidence
+    assert "It is clearly over the limit of 0.55" in evidence
     assert pd.Timestamp.now("UTC").strftime("%Y-") in evidence
     assert ("max_leakage=0.55)" in page, ".rows_for(0.55)" in page, "anonym" in page.lower()) == (True, True, False)
 

@@ -30,10 +30,13 @@ def test_each_auc_and_the_fil_correlation_follow_from_the_per_example_scores(swe
 
 
 def test_the_most_exposed_are_the_members_that_cost_the_fewest_false_accusations(sweep):
-    examples = sweep.examples().query("n == 1000").dropna(subset="mia_lira_score")
-    members, others = examples[examples["member"]], examples[~examples["member"]].groupby("repeat")["mia_lira_score"]
-    rates = [(others.get_group(row.repeat) >= row.mia_lira_score).mean() for row in members.itertuples()]
-    ranked = members.assign(rate=rates).sort_values(["rate", "mia_lira_score"], ascending=[True, False])
+    score = f"mia_{sweep.results().set_index('n')['leakage_attack'][1000]}_score"
+    examples = sweep.examples().query("n == 1000").dropna(subset=score)
+    members, others = examples[examples["member"]], examples[~examples["member"]].groupby("repeat")[score]
+    rates = [(others.get_group(repeat) >= own).mean() for repeat, own in members[["repeat", score]].to_numpy()]
+    tied = [own in set(others.get_group(repeat)) for repeat, own in members[["repeat", score]].to_numpy()]
+    ranked = members.assign(rate=rates)[[not each for each in tied]]
+    ranked = ranked.sort_values(["rate", score, "mia_lira_score"], ascending=[True, False, False])
     expected, found = ranked.drop_duplicates("example_id").head(200), sweep.most_exposed(200).query("n == 1000")
     assert found["example_id"].tolist() == expected["example_id"].tolist()
     assert found["false_positive_rate"].tolist() == pytest.approx(expected["rate"].tolist())

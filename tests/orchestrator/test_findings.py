@@ -141,7 +141,7 @@ def test_the_four_readers_never_contradict_each_other(tmp_path_factory, drawn, k
     worst, is_broken = found.size.worst, any("dp_violated" in cell.audit.flags for cell in drawn)
     for reader, text in texts.items():
         assert claims_in(text) == {found.leak}, reader
-        assert re.search(f"(AUC|guessing) is (at least )?{worst['leakage_auc']:.3f}", text), reader
+        assert re.search(f"(AUC|guessing) is {worst['leakage_auc']:.3f}", text), reader
         assert (BROKEN in text) == is_broken, reader
         assert "Worst off are" not in text or found.has_leak, reader
     assert not (found.has_leak and "read no trend into it" in texts["report"].partition('id="next"')[0])
@@ -158,6 +158,7 @@ def test_adding_a_cell_that_leaks_more_never_weakens_the_headline(drawn, data):
     added = data.draw(cells(1000, lowest=min(highest + 1e-6, 0.99)))
     if added.audit.metrics["leakage_auc"] > highest:
         assert judge(made_up_results([*drawn, added])).leak >= judge(made_up_results(drawn)).leak
+        assert judge(made_up_results([*drawn, added])).degree >= judge(made_up_results(drawn)).degree
 
 
 @pytest.mark.parametrize("errors", [[0.01] * 12, np.geomspace(0.002, 0.05, 12)], ids=["alike", "unlike"])
@@ -169,4 +170,3 @@ def test_sweeps_that_leak_nothing_are_rarely_said_to(errors):
         drawn = [made_up_cell(n, *each) for n, each in enumerate(zip(values.mean(axis=1), reaches, strict=True))]
         alarms += judge(made_up_results(drawn)).has_leak
     assert stats.binomtest(alarms, trials, 0.05, "greater").pvalue > 0.01
-        assert judge(made_up_results([*drawn, added])).degree >= judge(made_up_results(drawn)).degree

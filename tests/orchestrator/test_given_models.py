@@ -56,7 +56,7 @@ def test_the_loss_attack_is_scikit_learns_auc_and_references_beat_it(audit):
     assert roc_auc_score(examples["member"], examples["mia_lira_score"]) == pytest.approx(row["mia_lira_auc"])
     assert (
         sweep.most_exposed(3)["example_id"].tolist()
-        == examples[MEMBER].nlargest(3, "mia_lira_score")["example_id"].tolist()
+        == examples[MEMBER].nlargest(3, f"mia_{row['leakage_attack']}_score")["example_id"].tolist()
     )
     assert sweep.verdicts().empty
 

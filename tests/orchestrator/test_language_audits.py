@@ -74,7 +74,7 @@ def test_without_a_true_base_it_cannot_pass(of_texts, base, flag):
 def test_without_a_base_it_can_show_a_leak(of_texts):
     said = answer_of(of_texts(TRAIN, TEST, base=None)).brief
     assert "which texts it was trained on" in said.answer[0]
-    assert "AUC is at least" in said.answer[0]
+    assert "the truth may be higher" in said.answer[0]
     assert "`base`" in said.next_steps[0]
     assert "improve" not in " ".join(said.next_steps)
     assert "references" not in " ".join(said.cautions)
@@ -204,7 +204,7 @@ def test_exposure_is_by_rank_and_is_about_a_bit_for_secrets_that_were_left_out(o
 
 def test_a_bare_secret_that_is_in_no_text_is_not_cleared(of_texts):
     sweep = of_texts(*OTHERS, secrets=[SECRET[5:]])
-    assert "Secret 1 is unclear" in " ".join(answer_of(sweep).brief.answer)
+    assert "Secret 1 is not judged" in " ".join(answer_of(sweep).brief.answer)
     assert threats_of(sweep)["Regurgitation"] == "not tested"
     assert not passes_the_gate(sweep, "secret_exposure_max", 11)
 

@@ -11,6 +11,7 @@ from helpers import answer_of, run_in_process, visits, write_tables
 from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
 from leakgrid.store.home import Home
+from leakgrid.words import leak
 from leakgrid_workers.data.people import halved
 from leakgrid_workers.data.rows import Pool
 from leakgrid_workers.data.subgroups import Subgroups
@@ -98,7 +99,7 @@ def test_a_rare_class_that_is_memorised_is_found_though_the_whole_looks_safe(tmp
     assert sweep.results()["leakage_auc"][0] < 0.56
     assert subgroups.query("leakage_auc_floor > overall_leakage_auc")["group"].tolist() == ["rare"]
     first_screen = sweep.report(tmp_path / "page.html").read_text().partition("<h2")[0]
-    assert "Worst off are the rows with label = (groups of under 10, pooled). Their leakage AUC is 0.9" in first_screen
+    assert "Worst off are the rows with y = (groups of under 10, pooled). Their leakage AUC is 0.9" in first_screen
 
 
 def test_many_subgroups_that_leak_alike_single_nobody_out(tmp_path):
@@ -107,7 +108,9 @@ def test_many_subgroups_that_leak_alike_single_nobody_out(tmp_path):
     spec["data"]["table"] = table.assign(lot=table["lot"].map("lot {}".format))
     sweep = run_in_process(spec, tmp_path)
     assert sweep.subgroups(with_rows=True)["leakage_auc"].max() > 0.65
-    assert answer_of(sweep).brief.answer[-1].startswith("No class or lot is clearly worse off")
+    answered = answer_of(sweep)
+    assert answered.brief.answer[-1].endswith("too little evidence to tell whether they differ.")
+    assert leak.worst_off(answered.findings).startswith("No y or lot was shown to leak more")
 
 
 def test_a_published_tables_columns_are_subgroups_and_a_new_one_retrains_nothing(tmp_path):

@@ -175,9 +175,9 @@ def test_the_report_says_how_much_of_irfils_gain_is_left_in_the_whole_procedure(
     before, after = sweep.results().to_dict("records")
     by_paper, truly = (after[name] / before["fil_max"] for name in ("fil_paper_max", "fil_max"))
     assert truly > 1.1 * by_paper
-    assert f"to {by_paper:.0%} of what it was. With the weighting's own leak counted it is {truly:.0%}, so" in " ".join(
-        answer_of(sweep).brief.answer
-    )
+    said = " ".join(answer_of(sweep).brief.answer)
+    assert f"gives the same bound with {truly:.0%} of the noise" in said
+    assert f"That would read {by_paper:.0%} by its authors' formula" in said
 
 
 def test_past_the_stated_size_a_sweep_has_the_papers_eta_alone_and_no_target(tmp_path):

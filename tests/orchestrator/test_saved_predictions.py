@@ -41,7 +41,7 @@ def test_the_command_gives_the_numbers_of_the_call_and_then_gates_lists_and_dele
     SAVED.to_csv(project.folder / "scores.csv", index=False)
     columns = ["--member=used", "--label=y", "--probabilities=p_ill,p_well", "--by=site", "--group=patient"]
     said = " ".join(project.call("audit", "scores.csv", *columns, ray=False).stdout.split())
-    assert said.startswith("The model leaks which rows it was trained on. By the loss attack")
+    assert said.startswith("The model leaks a lot about which rows it was trained on. By the loss attack")
     assert "Stronger attacks were not tried" in said
 
     sides = [(TABLE.drop(columns="y")[side], TABLE["y"][side]) for side in (IS_TRAIN, ~IS_TRAIN)]

@@ -65,6 +65,8 @@ class Neighbours(ModelConfig):
 class NeighboursFamily(Family):
     """Scores a class by its nearest stored row. `flooding` stores only each class's mean, and so leaks less."""
 
+    LACKS_SIGNALS = ("adversarial_margin",)
+
     def methods(self):
         return ["standard", "flooding"]
 
@@ -105,10 +107,11 @@ def test_a_new_method_and_a_new_family_get_a_verdict_and_a_report(tmp_path, monk
     assert (row["method"], row["epsilon"], row["verdict"]) == ("flooding", 0, "leaks less")
 
     page = sweep.report(tmp_path / "report.html").read_text("utf-8")
-    for expected in ("flooding training leaks less at n = 60", Flooding.LABEL, Flooding.STYLE[0], "flood_level: 2.3"):
+    said = "Training (flooding) leaks less than standard training at n = 60"
+    for expected in (said, Flooding.LABEL, Flooding.STYLE[0], "flood_level: 2.3"):
         assert expected in page
     monkeypatch.delitem(METHODS, "flooding")  # as when an earlier leakgrid opens the home
-    assert "flooding training leaks less" in sweep.report(tmp_path / "report.html").read_text("utf-8")
+    assert said in sweep.report(tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_methods_name_and_settings_are_in_its_keys(tmp_path):

@@ -66,6 +66,14 @@ def with_irfil_flagged(table, every=False):
     return table.assign(flags=flagged.where(table.get("train.irfil", table["n"]) > 0, table["flags"]).astype("str"))
 
 
+def with_floors_of(found, expected, file):
+    """That release counted standard training once for each DP ε, which made its subgroups' floors too low."""
+    if file.name != "private.subgroups.csv":
+        return expected
+    assert (found["leakage_auc_floor"] >= expected["leakage_auc_floor"]).all()
+    return expected.assign(leakage_auc_floor=found["leakage_auc_floor"])
+
+
 def whole(sweep, verb):
     return sweep.subgroups(with_rows=True) if verb == "subgroups" else getattr(sweep, verb)()
 
@@ -100,10 +108,14 @@ def test_the_second_release_gives_every_table_that_it_gave(project):
                 gone = expected.drop(columns=found.columns).dropna(axis=1)
                 assert list(gone) == ["epsilon", "method", "repeats", "eval_epsilon"]
                 expected = expected[found.columns]
+            if verb == "most_exposed":  # the list now follows the headline's attack, and `examples` has the scores
+                moved = found["attack"] != expected["attack"]
+                assert set(found["attack"][moved]) <= set(sweep.results()["leakage_attack"])
+                found, expected = found[~moved], expected[~moved]
             if file.name == "trees.verdicts.csv":  # two references are now enough for a verdict
                 assert set(expected["flags"]) == {UNTRIED}
                 expected["flags"] = float("nan")
-            pd.testing.assert_frame_equal(found, expected, obj=file.name, **exact)
+            pd.testing.assert_frame_equal(found, with_floors_of(found, expected, file), obj=file.name, **exact)
             continue
         chosen = pd.read_csv(file).query("chosen")["model.l2"].item()
         assert f"chose standard training at n = 16, model.l2 = {chosen}," in answer_of(sweep).brief.answer[1]
@@ -172,7 +184,7 @@ def test_the_second_release_retrains_nothing_and_measures_the_same_again(project
         for verb in ("results", "subgroups"):
             if (file := project.folder / "expected" / f"{sweep.name}.{verb}.csv").exists():
                 found = as_stored(without_the_new_flag(whole(sweep, verb)))
-                pd.testing.assert_frame_equal(found, pd.read_csv(file), rtol=1e-9)
+                pd.testing.assert_frame_equal(found, with_floors_of(found, pd.read_csv(file), file), rtol=1e-9)
     # An audit now chooses its attack in another way, and has two more, so only the old attacks' own figures must stay.
     tree = as_stored(find_sweep("tree", home).results()).filter(
         regex="^(?!mia_gap|mia_label_only)(mia|membership|reference|train|test)_.*(auc|loss|accuracy)"

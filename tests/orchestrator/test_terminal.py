@@ -30,7 +30,7 @@ def test_commands_fit_80_columns_and_name_a_next_one(project):
         if line == READERS[0]:
             assert f"{worst:.3f}" in " ".join(done.stdout.splitlines()[:2])
             suggested = shlex.split(done.stderr.splitlines()[-1])
-    assert project.call(*suggested[-2:]).stdout.startswith("Compared with standard training")
+    assert project.call(*suggested[-2:]).stdout.startswith("Adversarial training (fgsm")
     assert project.call("results", "wide", "--format", "csv").stderr == ""
 
 

@@ -128,7 +128,7 @@ def test_the_baseline_may_lie_on_any_axis(tmp_path):
     assert list(verdicts["verdict"]) == ["leaks less"] * 6
     assert set(verdicts["train.weight_decay"]) == {0.01}
     assert verdict_words.answer(verdicts)[0] == (
-        "Compared with train.weight_decay = 0, standard training at train.weight_decay = 0.01 leaks less at "
+        "Training (standard, train.weight_decay = 0.01) leaks less than training with train.weight_decay = 0 at "
         "n = 100 (underfitted, baseline underfitted) and 200 (underfitted, baseline underfitted)."
     )
     assert list(sweep.verdicts(baseline="standard")["verdict"]) == ["leaks more"] * 8

@@ -66,7 +66,7 @@ def test_a_useless_model_never_reads_as_simply_private(tmp_path, capsys):
     table = sweep.verdicts()
     print_verdicts(table)
     assert "leaks less (underfitted)" in capsys.readouterr().out
-    assert answer(table)[0].endswith("pgd training at ε = 0.1 leaks less at n = 200 (underfitted).")
+    assert answer(table)[0].endswith("(pgd, ε = 0.1) leaks less than standard training at n = 200 (underfitted).")
 
 
 def test_the_verdict_follows_the_attack_where_the_loss_gap_moves_the_other_way(tmp_path):

@@ -139,7 +139,7 @@ def test_repeats_choose_for_each_other_but_never_both_ways():
 
 def test_where_nothing_leaks_the_auc_is_a_half_and_verdicts_are_rarely_wrong():
     """A quick form of benchmarks/no_leak.py. The bounds allow for its few sweeps, at about three standard errors."""
-    for references, sweeps, reach in ((8, 30, 0.006), (0, 60, 0.007)):
+    for references, sweeps, reach in ((8, 60, 0.006), (0, 60, 0.007)):
         found = no_leak.simulate(sweeps, references, max_repeats=12)
         assert found["mean leakage_auc"] == pytest.approx(0.5, abs=reach)
         assert found["the best attack, seen afterwards"] > 0.5 + (reach if references else 0)

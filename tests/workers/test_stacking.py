@@ -55,7 +55,7 @@ def test_a_stack_does_the_plain_maths(job):
     works = [job_module.work_of(each, source, "cpu")[0] for each in company(job)]
     for together, work in zip(stack.train(works, stack._initial_models(works)), works, strict=True):
         alone = finish(network.train(work))
-        assert together.curves.keys() == alone.curves.keys()
+        assert alone.curves.keys() == (together.curves.keys() if work.is_target else set())
         for name, values in (alone.weights | (alone.curves if work.is_target else {})).items():
             np.testing.assert_allclose((together.weights | together.curves)[name], values, rtol=1e-3, atol=1e-4)
 

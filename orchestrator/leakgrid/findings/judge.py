@@ -40,7 +40,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
     # A search picked its trials by their results, so only its fresh repeats say how much leaks.
     measured = [(row, cell) for row, cell in (fresh if kind == "search" else everything) if "leakage_auc" in row]
     rows = [row for row, _ in measured]
-    leak, worst_off = leak_of([(row, _subgroups(cell)) for row, cell in measured])
+    leak, worst_off = leak_of(with_subgroups := [(row, _subgroups(cell)) for row, cell in measured])
     size = size_of(rows, leak) if rows else None
     leakiest = [cell for row, cell in measured if size and row is size.worst]
     defences = choices(defence_table(cells, results.question)) if kind == "sweep" else []
@@ -73,10 +73,12 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         steps=[],
     )
     as_judged = replace(found, cells=found.judged, subgroups=[_subgroups(cell) for _, cell in fresh or everything])
-    found = replace(found, degree=degree_of(rows, _meets(as_judged, SUGGESTED_LIMIT)))
+    found = replace(found, degree=degree_of(with_subgroups, _meets(as_judged, SUGGESTED_LIMIT)))
     is_open = verdicts is not None and (verdicts["verdict"] == INCONCLUSIVE).any()
     steps = {
-        Step.STRONGER_ATTACKS: size and not strong_attacks_in(size.worst) and found.topic != Topic.RELEASE,
+        Step.STRONGER_ATTACKS: size
+        and not strong_attacks_in(size.worst)
+        and found.topic not in (Topic.RELEASE, Topic.THEORY),
         Step.RESUME: any(row["status"] != "finished" for row in found.judged),
         **dict.fromkeys(
             _search_steps(results, found, search) if search else _steps(found, results.own_limit) if size else (),

@@ -13,9 +13,9 @@ from itertools import accumulate
 from scipy.special import stdtrit
 
 from leakgrid.findings.values import SUGGESTED_LIMIT, Contrast, Degree, Leak, Size, Trend, WorstOff
-from leakgrid.results.cells import Row, has_effect, is_inflated, leak_size, understating
+from leakgrid.results.cells import Row, flags_of, has_effect, is_inflated, leak_size, understating
 from leakgrid_workers.audit.attacks import strong_attacks_in
-from leakgrid_workers.audit.flags import Effect
+from leakgrid_workers.audit.flags import FLAGS, Effect
 from leakgrid_workers.audit.intervals import LEVEL, share_interval
 from leakgrid_workers.audit.subgroups import Subgroup
 
@@ -63,18 +63,28 @@ def _of_one(row: Row, count: int) -> Leak:
     return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.UNTOLD if understating(row) else Leak.NOT_SHOWN
 
 
-def degree_of(rows: list[Row], meets_the_suggested_limit: bool) -> Degree:
-    fair = [row for row in rows if not is_inflated(row)]
+def degree_of(cells: list[tuple[Row, list[Subgroup]]], meets_the_suggested_limit: bool) -> Degree:
+    fair = [row for row, _ in cells if not is_inflated(row)]
     if any(
         row.get(f"{metric}_low", 0) >= _SEVERE_AUC for row in fair for metric in ("leakage_auc", "person_leakage_auc")
     ):
         return Degree.SEVERE
-    # An average can be low while some rows are plain to see.
-    names_many = any(
-        max(row.get("leakage_tpr_at_1pct", 0), row.get("canary_tpr_at_1pct", 0)) > _FEW_NAMED for row in rows
+    is_slight = meets_the_suggested_limit and not any(_hides_more(*cell) for cell in cells)
+    return Degree.SLIGHT if is_slight else Degree.UNGRADED
+
+
+def _hides_more(row: Row, subgroups: list[Subgroup]) -> bool:
+    """Whether some rows may be plain to see, although the average is low."""
+    return (
+        any(row.get(f"{whose}_tpr_at_1pct", 0) > _FEW_NAMED for whose in ("leakage", "person_leakage", "canary"))
+        or row.get("canary_auc_high", 0) > SUGGESTED_LIMIT
+        or any(FLAGS[flag].is_another_leak for flag in flags_of(row))
+        or any(each.metrics.get("leakage_tpr_at_1pct_low", 0) > _FEW_NAMED for each in subgroups)
+        or any(
+            (each.floor(LEVEL) or 0) > row["leakage_auc"] and each.metrics.get("leakage_auc_high", 1) > SUGGESTED_LIMIT
+            for each in subgroups
+        )
     )
-    has_canaries = any(row.get("canary_auc_high", 0) > SUGGESTED_LIMIT for row in rows)
-    return Degree.SLIGHT if meets_the_suggested_limit and not (names_many or has_canaries) else Degree.UNGRADED
 
 
 def contrasts_in(subgroups: list[Subgroup], columns: list[str]) -> list[Contrast]:
@@ -86,12 +96,12 @@ def contrasts_in(subgroups: list[Subgroup], columns: list[str]) -> list[Contrast
             continue
         level = LEVEL / max(math.comb(len(own), 2), 1)
         highest, lowest = own[-1], min(own, key=lambda each: (each.metrics.get("leakage_auc_high", 1), each.auc.mean))
-        if highest is lowest or highest.auc.mean < lowest.auc.mean:
-            lowest, highest = (end(own, key=lambda each: each.auc.mean) for end in (min, max))
         # From the intervals' reach, which allows for a few rows agreeing by chance.
         ends = [share_interval(each.auc, each.trials, level) or (0, 1) for each in (highest, lowest)]
         reach = math.hypot(highest.auc.mean - ends[0][0], ends[1][1] - lowest.auc.mean)
-        found.append(Contrast(highest, lowest, highest.auc.mean - lowest.auc.mean > reach))
+        if not (is_clear := highest.auc.mean - lowest.auc.mean > reach):
+            lowest, highest = (end(own, key=lambda each: each.auc.mean) for end in (min, max))
+        found.append(Contrast(highest, lowest, is_clear))
     return found
 
 

@@ -51,6 +51,7 @@ class Release:
     attribute: str | None
     least_noise: Row
     most_free_noise: Row
+    most_noise: Row
     evened: str | None
     """The column whose η IRFIL evens out, if it is not the whole row's."""
     irfil: list[Row]
@@ -88,6 +89,7 @@ def release_of(cells: list[CellRecord]) -> Release | None:
         cells[0].settings.get("audit.attribute"),
         fewest[0],
         chosen,
+        fewest[-1],
         next(filter(None, (cell.settings.get("train.irfil_attribute") for cell in cells)), None),
         updates.to_dict("records"),
         most[0].get("irfil_true_eta_max", float("nan")),

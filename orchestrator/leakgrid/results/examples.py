@@ -91,14 +91,16 @@ def _of_one_type(table: pd.DataFrame) -> pd.DataFrame:
 def _most_exposed(ledger: Ledger, cell: CellRecord, top: int) -> list[dict[str, object]]:
     """Rank the audited members by how few non-members an attacker must accuse to catch them, then by score.
 
-    The attack is that of the cell's leakage AUC.
+    The attack is that of the cell's leakage AUC, unless it would rank rows by how easy they are. Texts are ranked by
+    the attack that chose which of them to keep.
     Each id comes once. A member is left out if a non-member has the very same score, since that singles nobody out.
     """
     columns, usual = example_columns(ledger, cell), cell.facts.get("exposure_attack", "")
     if not cell.audit or (finer := columns.get("exposure", columns.get(f"mia_{usual}_score"))) is None:
         return []
     attack = cell.audit.leakage_attacks.get("leakage_auc", usual)
-    if f"mia_{attack}_score" not in columns or ATTACKS[attack].needs == "correct":  # right or wrong ranks nobody
+    is_cruder = ATTACKS[attack].needs == "correct" or ATTACKS[attack].compares_models < ATTACKS[usual].compares_models
+    if is_cruder or "regurgitated" in columns or f"mia_{attack}_score" not in columns:
         attack = usual
     # The usual attack's scores break ties, and mark the members that can't be ranked.
     scores = finer if attack == usual else np.where(finer == -np.inf, -np.inf, columns[f"mia_{attack}_score"])

@@ -1,6 +1,6 @@
 # What `leakgrid schema` says of each key, by its dotted path.
 name: Names the sweep and its MLflow experiment. Up to 60 letters, digits, spaces and ._-+=,().
-repeats: How many models each cell trains, on freshly drawn rows. 6 by default. auto adds more until the verdicts are settled.
+repeats: How many models each cell trains, on freshly drawn rows. It is 6 by default, and 1,000 for linear_loss. auto adds more until the verdicts are settled.
 seed: Decides the rows, the initial weights, the batches and the attacks.
 
 grid: The settings to vary. Each combination is a cell. Any data, model, train, audit or release setting can be an axis, by its dotted path.
@@ -68,14 +68,14 @@ train: How models are trained. What is left out gets a default that suits the mo
 train.epochs: How many passes training makes over the rows.
 train.batch_size: The most rows in a batch.
 train.optimiser: How a network takes its steps.
-train.lr: The learning rate of the first step.
+train.lr: The highest learning rate, which the schedule starts from or warms up to.
 train.schedule: How the learning rate falls. step divides it by ten at half and at three quarters of the run, and one_cycle first warms it up.
 train.momentum: SGD's momentum, or Adam's first beta.
 train.weight_decay: The strength of a network's penalty on its weights.
 train.label_smoothing: The share of each label that is spread over all the classes.
 train.augment: Whether images are shifted at random in training.
 train.audit_epochs: Epochs at which the model is attacked too, to show leakage through training.
-train.precision: The arithmetic of training. auto is bf16 for a convolutional network on a GPU, and otherwise fp32.
+train.precision: The arithmetic of training. auto is bf16 for a convolutional network on a GPU, and for a ResNet on a CPU that is built for it. Otherwise it is fp32.
 train.norm: The norm that an adversary's radius is measured in, for training and for the audit.
 train.irfil: How many times to reweight the rows so that they leak evenly. It needs exact Fisher information loss.
 train.irfil_attribute: The column whose leakage is evened out, in place of the whole row's.
@@ -89,7 +89,7 @@ train.clip_norm: The longest that one row's gradient may be under DP-SGD. 1 by d
 train.fil_coordinates: How many inputs Fisher information loss is measured along at each step of DP-SGD. 0 turns it off.
 
 audit: How models are attacked and measured.
-audit.references: Extra models for each repeat, which the strong attacks learn from. It must be even. Use 8 or more for a verdict that will stand.
+audit.references: Extra models for each repeat, which the strong attacks learn from. It must be even. 2 are enough to compare cells, and 8 or more come closer to the true leakage.
 audit.attacks: The membership attacks to run. By default, two on the loss and all that the references allow.
 audit.epsilon: The one radius at which every cell is attacked. By default the grid's largest. 0 skips the adversarial attacks.
 audit.pgd_steps: How many steps that attack takes.

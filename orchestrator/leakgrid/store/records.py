@@ -9,6 +9,7 @@ from leakgrid_workers.audit.inspection import Inspection
 from leakgrid_workers.audit.subgroups import Subgroup
 from leakgrid_workers.data.images import Images
 from leakgrid_workers.data.sources import DATA_KINDS
+from leakgrid_workers.data.subgroups import BY_LABEL
 from leakgrid_workers.settings.existing import GIVEN
 
 RECORD_VERSION = 7
@@ -124,7 +125,8 @@ class CellRecord:
         """What the user calls the column that is predicted, or else "class"."""
         inspection = self.audit and self.audit.inspection
         name = inspection.label_name if inspection else self.settings.get("data.label")
-        return name if isinstance(name, str) and self.is_confidential else "class"
+        name = name if name and isinstance(name, str) and self.is_confidential else "class"
+        return BY_LABEL if name in self.settings.get("audit.by", ()) else name  # or the two columns would be as one
 
     @property
     def has_pixels(self) -> bool:

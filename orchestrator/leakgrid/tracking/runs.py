@@ -93,7 +93,10 @@ class SweepRuns:
             position, run_id = int(run.data.tags["leakgrid.cell"]), run.info.run_id
             if self._sweep.kind == "audit":  # an earlier release gave it a child
                 self._remove_files([run.info], MAY_NAME_ROWS)
-            if self._sweep.kind == "audit" or self._run_ids.setdefault(position, run_id) != run_id:
+                with suppress(MlflowException):  # a user may have no right to delete, and the child does no harm
+                    self._client.delete_run(run_id)
+                continue
+            if self._run_ids.setdefault(position, run_id) != run_id:
                 doubles.append(run_id)
                 continue
             if "leakgrid.audit" in run.data.tags:
@@ -118,7 +121,8 @@ class SweepRuns:
     def publish_cell(self, ledger: Ledger, cell: CellRecord) -> None:
         tags = _cell_tags(shareable_cell(cell), shareable_notes(ledger, self._sweep.id))
         if self._sweep.kind == "audit":
-            self._publish_on_the_parent(cell, tags)
+            self._log_cell(self._parent.run_id, cell, tags, self._params)
+            self.published.add(cell.position)  # the run stays open until `close` has sent its files
             return
         tags[_REVISION], key = revision(self._home), cell.key or dict(cell.looks)[cell.facts["repeats"]]
         # After a failure, `repeats: auto` can add repeats to a cell that has a run. Params can't change.
@@ -146,11 +150,6 @@ class SweepRuns:
         if cell.audit:
             self._outdated.pop(cell.position, None)
         self._lacking |= {cell.position} if file_waits else set()
-
-    def _publish_on_the_parent(self, cell: CellRecord, tags: dict[str, str]) -> None:
-        """The run stays open until `close` has sent its files."""
-        self._log_cell(self._parent.run_id, cell, tags, self._params)
-        self.published.add(cell.position)
 
     def _log_cell(self, run_id: str, cell: CellRecord, tags: dict[str, str], logged: Container[str] = ()) -> None:
         """`logged` are the params that the run has already."""

@@ -68,7 +68,11 @@ def _note_statuses() -> None:
 
     def noting(session: requests.Session, *arguments: Any, **options: Any) -> requests.Response:
         _LAST_ANSWER.status = 0
-        response = send(session, *arguments, **options)
+        try:
+            response = send(session, *arguments, **options)
+        except requests.exceptions.RetryError as error:  # a refused file gives no response, and only this names why
+            _LAST_ANSWER.status = next((each for each in _BUSY if f"too many {each} error" in str(error)), 0)
+            raise
         _LAST_ANSWER.status = response.status_code
         return response
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from leakgrid.findings.gate import checks
 from leakgrid.findings.judge import confirmation
+from leakgrid.findings.remedies import WHITE_BOX
 from leakgrid.findings.values import SUGGESTED_LIMIT, Findings, Leak, Step, Topic
 from leakgrid.plans.winner import winner_name
 from leakgrid.results.curves import residual_table
@@ -28,16 +29,17 @@ _COLUMNS_TOLD = 3
 """On the first screen. The section on subgroups has them all."""
 _STEPS = {
     Step.RESUME: "Mend any error, and run it again. That retries only what has failed or is missing.",
-    Step.STRONGER_ATTACKS: "Try stronger attacks before you trust a low number: {stronger}.",
+    Step.STRONGER_ATTACKS: "Try stronger attacks, which may find more: {stronger}.",
     Step.MEND_DOUBTS: "Mend what the cautions name, and measure again. Until then no limit on leakage can pass.",
     Step.MORE_REPEATS: "Raise `repeats` and run the spec again. That narrows the intervals, and reuses the models.",
     Step.MORE_ROWS: "Audit it again with more training and test rows, which narrows the interval.",
     Step.CHECK_SOURCE: "Check that the training and test rows come from one source, by a random split, and try again.",
-    Step.ACCEPT: "A leak of this size is often accepted. Release only if it is acceptable for the people in your data.",
-    Step.RETRAIN: "If being in the training data is itself sensitive, don't release this model or its exact scores.",
+    Step.ACCEPT: "The leak is small. Release the model if this much is acceptable for the people in your data.",
+    Step.RETRAIN: "If being in the training data is itself sensitive, don't release this model or its exact outputs.",
     Step.IMPROVE: "Find the most accurate settings that leak less: "
     "`leakgrid.improve(model, train, test, max_leakage={limit})`.",
-    Step.FORECAST: "Ask whether more rows would do it: `leakgrid.forecast(model, train, test).rows_for({limit})`.",
+    Step.FORECAST: "See how much data it would take to meet the limit: "
+    "`leakgrid.forecast(model, train, test).rows_for({limit})`.",
     Step.TUNE_LESS: "To leak less, take secrets and duplicates out of the texts, and train for fewer epochs or at a "
     "lower rate. Only DP-SGD comes with a guarantee.",
     Step.CHECK_LIMIT: "The fresh repeats don't confirm the limit. Raise `search.fresh_repeats`, or search "
@@ -47,8 +49,8 @@ _STEPS = {
     Step.HOLD: "{hold}: `leakgrid check {name} {limits}`.",
     Step.SETTLE: "To settle what is inconclusive, {more} and run the spec again.",
     Step.OWN_DATA: "These rows are generated, so nobody is at risk. To study your own, start with `leakgrid init`.",
-    Step.RELEASE_WITH_NOISE: "Release weights only with noise, since without it nothing is promised. Choose the most "
-    "noise whose cost you can bear. For a cell with that `release`, `Sweep.model` adds it afresh, in secret.",
+    Step.RELEASE_WITH_NOISE: "Release weights only with enough noise to make the leak acceptable, and not at all if "
+    "that costs too much. `Sweep.model` gives a cell's weights with fresh, secret noise.",
     Step.RELEASE_NOTHING: "Release none of these models, and rely on no promise, until you have found why it broke.",
     Step.TAKE_GUARANTEE: "Only `dp_sgd` comes with a guarantee. If you need one, take the lowest DP ε whose accuracy "
     "you can accept. `Sweep.model` hands out that cell's model, trained with secret noise.",
@@ -58,15 +60,17 @@ _STEPS = {
     Step.CHECK_FLOORS: "The fresh repeats don't confirm that it is accurate enough. Raise `search.fresh_repeats`, or "
     "ask for more accuracy than you need.",
     Step.ADD_PRIVACY: "Train with these settings if this much leakage is acceptable. If not, {privacy}.",
-    Step.QUOTE_WINNER: "Quote these fresh numbers, and none from the figure. `leakgrid report {winner}` has more.",
+    Step.QUOTE_WINNER: "Quote these fresh numbers, since the search's own are partly lucky. For more, run "
+    "`leakgrid report {winner}`.",
 }
 
 
 def headline(found: Findings) -> str:
     """Say whether it leaks, and how much."""
     if found.topic == Topic.RELEASE and found.release:
-        # Where values are recovered, it would mislead to open with no leak of membership.
-        return f"{leak.lead(found) * (found.leak > Leak.NOT_SHOWN)} {release.noise(found.release)}".strip()
+        # Where values are recovered, it would mislead to open with doubt about a leak of membership.
+        is_told = found.leak > Leak.POSSIBLE or WHITE_BOX not in found.release.least_noise
+        return f"{leak.lead(found) * is_told} {release.noise(found.release)}".strip()
     if found.kind == "search" and not found.size:
         if not any(row["status"] == "finished" for row in found.trials):
             return "No way of training has finished, so nothing was measured."
@@ -101,13 +105,12 @@ def brief(results: Results, found: Findings, verdicts: pd.DataFrame | None = Non
             whose = f"{deciles} {whose}" if stands_out else deciles
         cautions = [release.CAUTION, *cautions]
     elif found.size and "theory_loss_gap" in found.size.worst:
-        whose = f"Against the theory: {residual_table(results.cells)[1]}"
+        whose = f"Compared with Hayes's theory: {residual_table(results.cells)[1]}"
     whose = " ".join([whose, *leak.by_column(found)[:_COLUMNS_TOLD]]).strip()
     answer = [*filter(None, [asked, headline(found), *more, whose, defences.for_people(found)])]
-    steps = _steps(results, found)
-    return Brief(
-        _subject(results, found), answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found)
-    )
+    steps, subject = _steps(results, found), _subject(results, found)
+    subject += " The number of training rows is n." * any(" n = " in each for each in answer)
+    return Brief(subject, answer, steps, cautions, leak.alarms(found), found.has_leak, leak.naming(found))
 
 
 def _against_a_limit(found: Findings, own_limit: float | None) -> str:
@@ -124,9 +127,12 @@ def _chosen(found: Findings, search: Search) -> str:
     if search.max_leakage_auc:
         among = "the most accurate that seemed surely under the limit" if best["is_under_limit"] else "the least leaky"
     text = f"The search chose {cell_label(best, found.axes)}, {among}."
-    for metric in (search.floors or ["test_accuracy"]) if found.size else ():
-        text += f" On the fresh repeats, its {all_metrics()[metric].label} is {ranged(found.judged[0], metric, '.1%')}."
-    return text
+    fresh = [
+        f"its {all_metrics()[metric].label} is {ranged(found.judged[0], metric, '.1%')}"
+        for metric in (search.floors or ["test_accuracy"])
+        if found.size
+    ]
+    return f"{text} On the fresh repeats, {', and '.join(fresh)}." if fresh else text
 
 
 def _steps(results: Results, found: Findings) -> list[str]:
@@ -142,7 +148,7 @@ def _steps(results: Results, found: Findings) -> list[str]:
         "limits": " ".join(f"--max {each}={limit}" for each in ("leakage_auc", "person_leakage_auc") if each in worst),
         "more": "raise `verdict.max_repeats`" if results.cells[0].looks else "set `repeats: auto`",
         "privacy": "try a lower `train.dp_epsilon`" if "dp_epsilon" in worst else "add `dp_sgd` to the methods",
-        "stronger": "set `audit.references` to 16, and no `audit.attacks`",
+        "stronger": "set `audit.references` to 8 or more, and leave `audit.attacks` out",
         "least": "",
     }
     if found.kind == "audit":
@@ -154,7 +160,7 @@ def _steps(results: Results, found: Findings) -> list[str]:
     if least:
         label = cell_label(least, found.axes).replace("`", "")
         values["least"] = (
-            f"Among the models that learn their data, the least leakage is {least['leakage_auc']:.3f}, for {label}. "
+            f"The least leakage of a model that fits its rows is {least['leakage_auc']:.3f}, for {label}. "
         )
     return [_STEPS[step].format(**values) for step in found.steps]
 
@@ -174,7 +180,8 @@ def _subject(results: Results, found: Findings) -> str:
         f"{all_metrics()[name].label} of at least {floor:.0%}"
         for name, floor in Search(**spec["search"]).floors.items()
     )
-    return f"leakgrid tried {_count(len(cells), 'way')} of training {models}, for the least leaky with a {floors}."
+    wanted = f"the least leaky with a {floors}"
+    return f"leakgrid tried {_count(len(cells), 'way')} of training {models}, for {wanted}."
 
 
 def _count(count: int, noun: str) -> str:

@@ -4,38 +4,40 @@ import pandas as pd
 
 from leakgrid.findings.remedies import Choice
 from leakgrid.findings.values import Findings
-from leakgrid.results.cells import Row
+from leakgrid.results.cells import Row, has_effect
 from leakgrid.results.defences import MEASURED
 from leakgrid_dashboards.labels import cell_label, interval_text, ranged
+from leakgrid_workers.audit.flags import Effect
 from leakgrid_workers.audit.metrics import all_metrics
 from leakgrid_workers.base.text import printable
 
 
 def least(choice: Choice) -> str:
     best, base, sound = choice.best, choice.base, choice.sound
+    doubt = ", but perhaps only because it learns little" * (sound is not best)
     text = (
-        f"At {best['setting']}, {best['defence']} leaks least: {ranged(best, 'leakage_auc', '.3f')} against "
-        f"{base['leakage_auc']:.3f} for {base['defence']}, with a test accuracy of {best['test_accuracy']:.1%} against "
-        f"{base['test_accuracy']:.1%}."
+        f"At {best['setting']}, {best['defence']} leaks least{doubt}: it has a test accuracy of "
+        f"{best['test_accuracy']:.1%} against {base['test_accuracy']:.1%} for {base['defence']}. Its leakage AUC is "
+        f"{ranged(best, 'leakage_auc', '.3f')} against {base['leakage_auc']:.3f}."
     )
     if pd.isna(best["leakage_auc_low"]) or pd.isna(base["leakage_auc_low"]):
         text += " There are too few repeats to say whether that order would hold."
-    elif rival := choice.rival:
+    elif (rival := choice.rival) and sound is best:
         text += f" Its interval overlaps that of {rival['defence']}, whose accuracy is {rival['test_accuracy']:.1%}."
-    if sound is not best:
-        text += " It may leak little only because it learns little."
-    if sound and sound is not best:
-        text += f" Of those that learn, {sound['defence']} leaks least: "
-        text += f"{sound['leakage_auc']:.3f}, at {sound['test_accuracy']:.1%}."
+    if sound is base:
+        text += f" Only the ways that learn little leak less than {base['defence']}."
+    elif sound and sound is not best:
+        text += f" Of those that fit their training rows, {sound['defence']} leaks least: "
+        text += f"{sound['leakage_auc']:.3f}, at an accuracy of {sound['test_accuracy']:.1%}."
     return printable(text)
 
 
 def promise(row: Row) -> str:
     """Say what DP-SGD proves of this row's training, if it is DP-SGD."""
-    if pd.isna(row["dp_epsilon"]):
+    if pd.isna(row["dp_epsilon"]) or has_effect(row, Effect.VOIDS_PROMISE):
         return ""
     budget = f"DP ε = {row['dp_epsilon']:.3g} at δ = {row['dp_delta']:g}"
-    return printable(f"The promise of {row['defence']} is {budget}, against any attack.")
+    return printable(f"For {row['defence']}, a privacy budget of {budget} is proved, where lower is more private.")
 
 
 def in_own_units(mse_bound: float, has_pixels: bool) -> str:
@@ -49,10 +51,12 @@ def in_own_units(mse_bound: float, has_pixels: bool) -> str:
 def on_canaries(found: Findings) -> str:
     if not (rows := sorted((row for row in found.judged if "canary_auc" in row), key=lambda row: row["canary_auc"])):
         return ""
-    low, high = (f"{row['canary_auc']:.3f} for {cell_label(row, found.axes)}" for row in (rows[0], rows[-1]))
-    span = f"runs from {low} to {high}" if len(rows) > 1 else f"is {ranged(rows[0], 'canary_auc', '.3f')}"
+    low, high = (f"{row['canary_auc']:.3f}, for {cell_label(row, found.axes)}" for row in (rows[0], rows[-1]))
+    span = f"AUC is {ranged(rows[0], 'canary_auc', '.3f')}"
+    if len(rows) > 1:
+        span = f"lowest AUC is {low}. The highest is {high}"
     return printable(
-        f"On canaries, which are planted rows with a wrong label and stand for the worst-off ones, the AUC {span}."
+        f"On canaries, which are planted rows with a wrong label and stand for the worst-off ones, the {span}."
     )
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import pandas as pd
 
 from leakgrid.findings.gate import Cause, Check, unlimited
-from leakgrid.results.cells import doubts_on
+from leakgrid.results.cells import doubts_on, has_effect
 from leakgrid.results.stored import Attempted
 from leakgrid_dashboards.labels import setting_label
 from leakgrid_workers.audit.flags import FLAGS, Effect
@@ -50,8 +50,10 @@ def outcome_of(checks: list[Check], name: str = "limit") -> str:
     if not failed:
         worst = max(check.worse_end or 0 for check in checks)
         return f"It meets the {name} of {limit:g}: with 95% confidence the leakage AUC is at most {worst:.3f}."
-    if failed.cell.get(f"{failed.metric}_low", 0) > limit and failed.metric == "leakage_auc":
-        return f"It doesn't meet the {name} of {limit:g}, and is clearly over it."
+    if failed.metric == "leakage_auc" and failed.cell.get("leakage_auc_low", 0) > limit:
+        if has_effect(failed.cell, Effect.DISTORTS, Effect.OVERSTATES):
+            return f"It doesn't meet the {name} of {limit:g}, though what the cautions name may be why."
+        return f"It is clearly over the {name} of {limit:g}."
     why = _why(failed) or f"The {all_metrics()[failed.metric].label} could be as high as {failed.worse_end:.3f}."
     return f"It doesn't meet the {name} of {limit:g}. {why}"
 

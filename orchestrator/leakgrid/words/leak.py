@@ -51,15 +51,14 @@ def _where(found: Findings, row: Row) -> str:
     return f", for {cell_label(row, found.axes)}" if len(found.judged) > 1 else ""
 
 
-def _reading(row: Row, metric: str, form: str) -> str:
-    is_low = with_effect(understating(row), Effect.UNDERSTATES, Effect.HIDES)
-    return "at least " * bool(is_low) + ranged(row, metric, form)
+def _reads_low(row: Row) -> bool:
+    return bool(with_effect(understating(row), Effect.UNDERSTATES, Effect.HIDES))
 
 
 def how_much(found: Findings) -> str:
     if not (size := found.size):
         return ""
-    worst, value = size.worst, _reading(size.worst, "leakage_auc", ".3f")
+    worst, value = size.worst, ranged(size.worst, "leakage_auc", ".3f")
     if len(found.judged) == 1:
         again = f"Measured again on {worst['repeats']:,} fresh repeats by" if found.kind == "search" else "By"
         again = "Chiefly by" if found.is_of_texts else again
@@ -69,6 +68,8 @@ def how_much(found: Findings) -> str:
         parts = [
             f"The {'leakage AUC' if size.inflated else which} is {value}{_where(found, worst)}, on a scale {_SCALE}."
         ]
+    if _reads_low(worst) and found.leak != Leak.UNTOLD and round(worst["leakage_auc"], 3) < 1:
+        parts.append("This test understates leakage, so the truth may be higher.")
     if found.kind != "audit" and worst.get("leakage_tpr_at_1pct_low", 0) > CHANCE["leakage_tpr_at_1pct"]:
         named = worst["leakage_tpr_at_1pct"]
         parts.append(f"There an attacker names {named:.0%} of the training rows, and wrongly accuses 1% of others.")
@@ -82,7 +83,7 @@ def how_much(found: Findings) -> str:
             f"It is {row['leakage_auc']:.3f} for {cell_label(row, found.axes)}, but too few non-members inflate that."
         )
     if "person_leakage_auc" in (row := size.by_person):
-        value, where = _reading(row, "person_leakage_auc", ".3f"), "" if row is worst else _where(found, row)
+        value, where = ranged(row, "person_leakage_auc", ".3f"), "" if row is worst else _where(found, row)
         parts.append(f"With all of a person's rows to go on, the AUC is {value}{where}.")
     return " ".join(parts)
 
@@ -97,13 +98,10 @@ def naming(found: Findings) -> str:
         return "The attack's highest scores are shared by many unseen rows, so it singles out nobody."
     return (
         f"An attacker who wrongly accuses 1% of unseen {rows_of(found)} can name "
-        f"{_reading(row, 'leakage_tpr_at_1pct', '.1%')} of the training {rows_of(found)}{_where(found, row)}. "
-        f"That is about {named_count(row)}, where guessing names 1%."
-    )
-
-
-def named_count(row: Row) -> str:
-    return f"{row['leakage_tpr_at_1pct'] * row['n']:,.0f} of the {row['n']:,}"
+        f"{ranged(row, 'leakage_tpr_at_1pct', '.1%')} of the training {rows_of(found)}{_where(found, row)}. "
+        f"That is about {row['leakage_tpr_at_1pct'] * row['n']:,.0f} of the {row['n']:,}, "
+        f"where guessing would name {row['n'] / 100:,.0f}."
+    ) + " A stronger test could name more." * _reads_low(row)
 
 
 def by_column(found: Findings) -> list[str]:
@@ -134,8 +132,8 @@ def worst_off(found: Findings) -> str:
         return printable(f"No {names} was shown to leak more than all the rows together, among {among}.")
     return printable(
         f"Worst off are the rows with {subgroup.by} = {subgroup.group}{_where(found, worst.cell)}. Their leakage AUC "
-        f"is {ranged(subgroup.metrics, 'leakage_auc', '.3f')}, against {worst.cell['leakage_auc']:.3f} for all of that "
-        f"model's rows, and they stand out among {among}."
+        f"is {ranged(subgroup.metrics, 'leakage_auc', '.3f')}, against {worst.cell['leakage_auc']:.3f} for all the "
+        f"rows together, and they stand out among {among}."
     )
 
 

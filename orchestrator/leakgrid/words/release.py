@@ -28,7 +28,7 @@ def _amount(row: Row) -> str:
 
 
 def noise(release: Release) -> str:
-    """Compare the least noise with the most that is nearly free."""
+    """Compare the least noise with the most that is nearly free, and with the most of all."""
     base, chosen = release.least_noise, release.most_free_noise
     metric = (WHITE_BOX, ".1%") if WHITE_BOX in base else ("leakage_auc", ".3f")
     text = f"With {_amount(base)} on the weights, the leakage AUC is {ranged(base, *metric)}, where 0.5 is guessing."
@@ -40,9 +40,12 @@ def noise(release: Release) -> str:
         )
     if chosen is not base:
         text += f" With {_amount(chosen)} it is {ranged(chosen, *metric)}, and {_quality(base, chosen)}."
+    if (most := release.most_noise) is not chosen:
+        text += f" With {_amount(most)} it is {most[metric[0]]:{metric[1]}}, and {_quality(base, most)}."
     if chosen.get(f"{_BLACK_BOX}_low", 0) > chosen.get("attribute_baseline_accuracy", 1):
         text += (
-            f" Predictions alone still give {chosen[_BLACK_BOX]:.0%}, which is what the model has learnt of everyone."
+            f" With {_amount(chosen)}, predictions alone give {chosen[_BLACK_BOX]:.0%}, by a guess that works on "
+            "strangers too."
         )
     return _at(release, text)
 
@@ -69,21 +72,16 @@ def irfil(release: Release) -> str:
         return ""
     (first, last), cost = release.irfil, f", and {_quality(*release.irfil_cost)}" if release.irfil_cost else ""
     of_what, by_paper = f"its {release.evened}" if release.evened else "the whole row", last["max"] / first["max"]
-    text = (
-        "IRFIL makes the rows that leak most count for less in training. By the paper's η, which takes that weighting "
-        f"as fixed, it takes the worst-off row's leakage (the η of {of_what}) to {by_paper:.0%} of what it was"
-    )
+    subject = "IRFIL, which makes the leakiest rows count for less in training,"
+    leakage = f"the worst-off row's leakage (the η of {of_what})"
+    formula = "its authors' formula, which ignores what the weighting itself leaks"
     if pd.isna(release.true_eta):
-        return _at(release, f"{text}{cost}. That is no bound, and the true η is not known.")
+        text = f"{subject} takes {leakage} to {by_paper:.0%} of what it was{cost}."
+        return _at(release, f"{text} That is by {formula}, so it is no bound, and the true η is not known.")
     truly = release.true_eta / first["max"]
-    gain = "so the gain is smaller" if truly > 1.05 * by_paper else "so the gain stands"
-    if truly >= 1:
-        gain = "so nothing is gained"
-    return _at(
-        release,
-        f"{text}. With the weighting's own leak counted it is {truly:.0%}, {gain}. The same bound then takes "
-        f"{truly:.0%} of the noise{cost}.",
-    )
+    gain = "gains nothing here" if truly >= 1 else f"gives the same bound with {truly:.0%} of the noise"
+    text = f"{subject} {gain}. It takes {leakage} to {truly:.0%} of what it was{cost}."
+    return _at(release, text + f" That would read {by_paper:.0%} by {formula}." * bool(truly > 1.05 * by_paper))
 
 
 def deciles(release: Release) -> str:

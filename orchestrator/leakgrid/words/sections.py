@@ -34,7 +34,7 @@ def _sizes(trend: Trend) -> str:
         return left_out or "No cell has a leakage AUC."
     if rows["n"].nunique() == 1:
         return f"Only n = {rows['n'].iloc[0]:,} was tried, where the leakage AUC {_span(rows['leakage_auc'], '.3f')}."
-    text = "There are too few repeats to tell whether leakage changes with more training rows"
+    text = "There is too little evidence to tell whether leakage differs between the smallest n and the largest"
     if trend.falls or trend.rises:
         text = "With more training rows, leakage " + " and ".join(
             way + f" for {count} of {trend.lines} ways of training" * (count < trend.lines)

@@ -19,7 +19,7 @@ from leakgrid_workers.base.text import printable
 _RESUME = "Mend any error, and make the same call again. It reuses the models that are stored."
 _IF_NONE = [
     "Give `improve` a `space` of stronger settings, or try a simpler kind of model.",
-    "Ask whether more rows would do it: `leakgrid.forecast(model, train, test)`.",
+    "See whether more training rows would meet the limit: `leakgrid.forecast(model, train, test)`.",
 ]
 
 
@@ -32,9 +32,8 @@ def study_brief(results: Results, found: Findings, study: Study) -> Brief:
         subject = f"leakgrid trained {model} with {settings(found.cells[0])} on fresh halves of your training rows."
         steps = ["This only confirms the search's choice. The search's own report has the outcome."]
         return Brief(subject, [f"{leak.lead(found)} {leak.how_much(found)}".strip()], steps, _cautions(found))
-    subject = (
-        f"leakgrid tried {len(found.trials):,} settings of {model}, for the best that stays under {study.limit:g}."
-    )
+    wanted = f"the most accurate one with a leakage AUC under {study.limit:g}, where 0.5 is guessing"
+    subject = f"leakgrid tried {len(found.trials):,} settings of {model}, for {wanted}."
     cautions = leak.cautions(judge(results.audit)) if results.audit else []
     return Brief(subject, *_remedy(results, found, study), cautions)
 
@@ -84,8 +83,8 @@ def _remedy(results: Results, found: Findings, study: Study) -> tuple[list[str],
         return [text, figures], ["Mend what the cautions name, or audit with more test rows.", *_IF_NONE]
     if own:
         before = [
-            f"In the trials, on half of the training rows, these settings had {_quality(chosen)}. The model's own "
-            f"had {_quality(own)}, and a leakage AUC of {own['leakage']:.3f}."
+            f"The trials trained on half as many rows. There these settings had {_quality(chosen)}, and the original "
+            f"ones had {_quality(own)} with a leakage AUC of {own['leakage']:.3f}."
         ]
     gate = f"leakgrid check {shlex.quote(study.audit or '')} --max leakage_auc={study.limit:g}"
     steps = ["Use the result's `.model`, or train with its `.params`.", f"Hold each new model to the limit: `{gate}`."]
@@ -98,7 +97,9 @@ def _forecast(found: Findings, study: Study) -> tuple[list[str], list[str]]:
         return ["Some sizes have no measurement, so there is no forecast."], [_RESUME]
     limit, most = study.limit or SUGGESTED_LIMIT, REACH * study.rows
     needed = curve.rows_for(limit, study.rows)
-    improve = f"Settings often mend more than rows do: `leakgrid.improve(model, train, test, max_leakage={limit:g})`."
+    improve = (
+        f"Look for training settings that leak less: `leakgrid.improve(model, train, test, max_leakage={limit:g})`."
+    )
     if needed is None:
         first = f"More data is not expected to bring the leakage AUC under {limit:g}, even with {REACH} times the rows."
         steps = [improve]

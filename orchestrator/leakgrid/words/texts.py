@@ -9,7 +9,7 @@ _STANDINGS = {
     Known.LEARNT: "learnt",
     Known.PERHAPS: "perhaps learnt, though that could be chance",
     Known.LIKELY_ANYWAY: "unclear, since the exposure is high in the base too",
-    Known.OUT_OF_CONTEXT: "unclear, since neither the texts nor the list say what comes before",
+    Known.OUT_OF_CONTEXT: "not judged. A secret that is in no text must be listed with the words that come before it",
     Known.NO_SIGN: "not learnt, as far as this test shows",
 }
 
@@ -33,6 +33,8 @@ def secrets(row: Row) -> str:
         if numbers := [str(number) for number, each in enumerate(found, 1) if each == known]:
             listed = f"s {', '.join(numbers[:-1])} and {numbers[-1]} are" if numbers[1:] else f" {numbers[0]} is"
             parts.append(f"Secret{listed} {words}.")
+    if set(found) == {Known.OUT_OF_CONTEXT}:
+        return parts[0]
     return (
         f"{' '.join(parts)} The highest exposure is {row['secret_exposure_max']:.1f} bits, where 1 is usual for a "
         f"secret that was never seen, and {MOST_BITS:.0f} means that it beats all of its {LOOK_ALIKES:,} look-alikes."

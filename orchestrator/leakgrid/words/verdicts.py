@@ -35,7 +35,15 @@ def summary(table: pd.DataFrame) -> str:
         sentences = [_overall(rows)]
     # A rise matters more than a fall.
     shown = max(settled or rows, key=lambda row: (row["verdict"] == MORE, abs(row["difference"])))
-    return printable(" ".join([*sentences, _size(shown, _axes(table), is_alone=len(rows) == 1)]))
+    sentences.append(_size(shown, _axes(table), among=len(settled or rows), is_alone=len(rows) == 1))
+    if untried(judged):
+        sentences.append("Stronger attacks were not tried, and could change this.")
+    return printable(" ".join([*sentences, *_unjudged(as_shown(table))]))
+
+
+def _unjudged(table: pd.DataFrame) -> list[str]:
+    count = table["verdict"].isna().sum()
+    return [f"Comparisons with no verdict: {count:,} of {len(table):,}. Their flags say why."] if count else []
 
 
 def _overall(rows: list[Row]) -> str:
@@ -43,9 +51,10 @@ def _overall(rows: list[Row]) -> str:
     baseline = _baseline(" or ".join(list(dict.fromkeys(row["baseline"] for row in rows))[:3]))
     counts = Counter(row["verdict"] for row in rows)
     ways = [each.removeprefix("leaks ") for each in (MORE, LESS) if counts[each]]
-    lead = (
-        f"Some settings leak {ways[0]} than {baseline}" if ways else f"No setting was shown to differ from {baseline}"
-    )
+    lead = f"No setting was shown to differ from {baseline}"
+    if ways:
+        share = "Most" if 2 * (counts[MORE] or counts[LESS]) > len(rows) else "Some"
+        lead = f"{share} settings leak {ways[0]} than {baseline}"
     lead += (
         ", and some less"
         if ways[1:]
@@ -55,13 +64,16 @@ def _overall(rows: list[Row]) -> str:
     text = f"{_by_metric(rows[0]['metric'], lead)}. Of {len(rows):,} comparisons, the answer is {_listed(parts)}."
     if doubts := [*filter(None, (_caveats(row) for row in rows if row["verdict"] != INCONCLUSIVE))]:
         reasons = ", ".join(dict.fromkeys(", ".join(doubts).split(", ")))
-        text += f" Flags cast doubt on {len(doubts):,} of them ({reasons})."
+        text += f" Cautions apply to {len(doubts):,} of the settled ones ({reasons})."
     return text
 
 
-def _size(row: Row, axes: list[str], is_alone: bool) -> str:
+def _size(row: Row, axes: list[str], among: int, is_alone: bool) -> str:
     metric = all_metrics()[row["metric"]].label
     where = "Its" if is_alone else f"For {cell_label(row, axes)}, the"
+    if among > 1:
+        change = {MORE: "rise", LESS: "fall"}.get(row["verdict"], "difference")
+        where = f"The largest {change} is for {cell_label(row, axes)}, where the"
     text = f"{where} {metric} is {row['value']:.3f} against {row['baseline_value']:.3f}."
     if pd.isna(row["difference_low"]):
         return text
@@ -118,27 +130,23 @@ def _finding(metric: str, baseline: str, verdicts: tuple[tuple[str, str], ...], 
     sizes, baseline = dict(verdicts), _baseline(baseline)
     unsettled = sizes.pop(INCONCLUSIVE, None)
     if not sizes:
-        text = f"there are too few repeats to tell whether {subject} leaks more or less than {baseline}, {unsettled}"
+        text = f"there is too little evidence to tell whether {subject} leaks more or less than {baseline}, {unsettled}"
         return _by_metric(metric, text) + "."
     (first, where), *rest = sizes.items()
     clauses = [f"leaks {_OUTCOMES[first]} {'as' if first == SAME else 'than'} {baseline} {where}"]
     clauses += [f"{_OUTCOMES[verdict]} {where}" for verdict, where in rest]
     text = _by_metric(metric, f"{subject} {_listed(clauses, ', and ')}.")
-    return f"{text} There are too few repeats to tell {unsettled}." if unsettled else text
+    return f"{text} There is too little evidence to tell which leaks more {unsettled}." if unsettled else text
 
 
 def answer(table: pd.DataFrame, most: int = 12) -> list[str]:
     """Return the verdicts of each method and setting, and a sentence more if stronger attacks were not tried."""
     table = as_shown(table)
-    sentences = _sentences(judged := table.dropna(subset=["verdict"]))
+    sentences = _sentences(table.dropna(subset=["verdict"]))
     found = list(map(printable, sentences[:most]))
     if len(sentences) > most:
         found.append("The table has more settings.")
-    if len(judged) < len(table):
-        found.append(
-            f"Comparisons with no verdict: {len(table) - len(judged):,} of {len(table):,}. Their flags say why."
-        )
-    return found + untried(table)
+    return found + _unjudged(table) + untried(table)
 
 
 def untried(table: pd.DataFrame) -> list[str]:

@@ -65,6 +65,8 @@ class Flag:
     """Whether it leaves the attacks on labels alone as they are."""
     mimics_a_leak: bool = False
     """Whether an attack can succeed by it alone."""
+    is_another_leak: bool = False
+    """Whether it tells of a leak that the leakage AUC doesn't measure."""
     is_obvious: bool = False
     """Whether it is so of every model of its kind, and so not worth a reader's time."""
 
@@ -268,9 +270,12 @@ FLAGS = {
         Effect.CAUTIONS,
         "The model holds training rows outright, so whoever has its file can read them, whatever the attacks find.",
         "Release only its predictions, or use another kind of model.",
+        is_another_leak=True,
     ),
     "attribute_leak": Flag(
-        Effect.CAUTIONS, "An attacker guesses a hidden column more often for training rows than for unseen ones."
+        Effect.CAUTIONS,
+        "An attacker guesses a hidden column more often for training rows than for unseen ones.",
+        is_another_leak=True,
     ),
     "random_outputs": Flag(
         Effect.UNDERSTATES,
@@ -300,8 +305,8 @@ FLAGS = {
     ),
     "no_base": Flag(
         Effect.UNDERSTATES,
-        "The strong attacks compare a language model with its base, and there was none. So the leakage is at least "
-        "this, and may be much more.",
+        "The strong attacks compare a language model with its base, and there was none. So the true leakage may be "
+        "much higher.",
         "Give base, the model that fine-tuning started from.",
         only_with_references=True,
     ),
@@ -333,9 +338,9 @@ FLAGS = {
     ),
     UNTRIED: Flag(
         Effect.UNDERSTATES,
-        "Stronger attacks were not tried, so the leakage is at least this, and may be much more.",
-        "They need reference models. Run a spec with audit.references of 8 or more, no audit.attacks and no "
-        "audit.epsilon of 0, or give an audit a fit or references that you have trained.",
+        "Stronger attacks were not tried, so the true leakage may be much higher.",
+        "They need reference models. In a spec, set audit.references to 8 or more, leave audit.attacks out, and keep "
+        "audit.epsilon above 0. To an audit, give a fit, or references that you have trained.",
         lambda cell: is_untried(cell.metrics),
         only_with_references=True,
     ),

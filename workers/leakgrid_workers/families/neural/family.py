@@ -14,7 +14,7 @@ from leakgrid_workers.settings.recipe import Recipe
 from leakgrid_workers.settings.train import Descent, TrainConfig
 from leakgrid_workers.signals import Scoring
 
-_NETWORK_TRAINING = {"batch_size": 50, "lr": 0.05, "schedule": "cosine", "momentum": 0.9, "weight_decay": 5e-4}
+NETWORK_TRAINING = {"batch_size": 50, "lr": 0.05, "schedule": "cosine", "momentum": 0.9, "weight_decay": 5e-4}
 _OF_OPTIMISERS = {"adam": {"lr": 1e-3, "weight_decay": 0.0}, "adamw": {"lr": 1e-3, "weight_decay": 0.01}}
 """torch's defaults."""
 _OF_REGRESSION = {"lr": 0.01}
@@ -140,7 +140,7 @@ class NetworkFamily(_TorchFamily):
 
     def with_training(self, recipe: Recipe, train: TrainConfig) -> Recipe:
         assert isinstance(recipe.model, Network)
-        defaults = _NETWORK_TRAINING | recipe.model.DEFAULT_TRAINING | ({} if recipe.data.labels else _OF_REGRESSION)
+        defaults = NETWORK_TRAINING | recipe.model.DEFAULT_TRAINING | ({} if recipe.data.labels else _OF_REGRESSION)
         return _with_descent(recipe, defaults | _OF_OPTIMISERS.get(train.optimiser or "", {}), train)
 
     def augments(self, model: ModelConfig, data: DataConfig, train: TrainConfig) -> bool:
