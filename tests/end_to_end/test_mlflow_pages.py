@@ -73,9 +73,8 @@ def test_every_printed_link_reaches_runs_from_a_fresh_profile(project, ui):
 
         everything = fresh(links["MLflow UI"])
         for name in "ab":
-            everything.get_by_role("row").filter(has_text=re.compile(rf"^{name} \w{{8}}")).get_by_role(
-                "checkbox"
-            ).click()
+            link = everything.get_by_role("link", name=re.compile(rf"^{name} \w{{8}}"))
+            everything.locator(".ag-row").filter(has=link).locator(".ag-checkbox-input").click()
         everything.get_by_role("button", name="Compare", exact=True).click()
         everything.get_by_text("leakage_auc", exact=True).first.wait_for(state="attached")
         assert everything.get_by_text("No metrics to display").count() == 0
