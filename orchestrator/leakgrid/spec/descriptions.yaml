@@ -89,7 +89,7 @@ train.clip_norm: The longest that one row's gradient may be under DP-SGD. 1 by d
 train.fil_coordinates: How many inputs Fisher information loss is measured along at each step of DP-SGD. 0 turns it off.
 
 audit: How models are attacked and measured.
-audit.references: Extra models for each repeat, which the strong attacks learn from. It must be even. 2 are enough to compare cells, and 8 or more come closer to the true leakage.
+audit.references: Extra models for each repeat, which the strong attacks learn from. It must be even. 2 give a first comparison, whose size can be far off. Use 8 or more for a verdict that will stand.
 audit.attacks: The membership attacks to run. By default, two on the loss and all that the references allow.
 audit.epsilon: The one radius at which every cell is attacked. By default the grid's largest. 0 skips the adversarial attacks.
 audit.pgd_steps: How many steps that attack takes.
