@@ -112,9 +112,6 @@ def test_the_second_release_gives_every_table_that_it_gave(project):
                 moved = found["attack"] != expected["attack"]
                 assert set(found["attack"][moved]) <= set(sweep.results()["leakage_attack"])
                 found, expected = found[~moved], expected[~moved]
-            if file.name == "trees.verdicts.csv":  # two references are now enough for a verdict
-                assert set(expected["flags"]) == {UNTRIED}
-                expected["flags"] = float("nan")
             pd.testing.assert_frame_equal(found, with_floors_of(found, expected, file), obj=file.name, **exact)
             continue
         chosen = pd.read_csv(file).query("chosen")["model.l2"].item()

@@ -246,12 +246,13 @@ def test_the_answer_says_when_the_strong_attacks_had_no_part_in_it(tmp_path):
 @pytest.mark.parametrize(
     ("audit", "is_untried"),
     [
-        ({"references": 2}, False),
+        ({"references": 8}, False),
+        ({"references": 2}, True),
         ({"references": 2, "attacks": ["rmia"]}, True),
         ({"references": 4, "attacks": ["rmia", "rmia_adversarial"]}, True),
     ],
 )
-def test_a_verdict_needs_the_best_attacks_that_its_references_allow(tmp_path, audit, is_untried):
+def test_a_verdict_is_flagged_unless_it_faced_lira(tmp_path, audit, is_untried):
     spec = {"name": "few", "data": {"kind": "digits", "classes": [3, 8]}, "model": "logistic", "repeats": 2}
     sweep = run_in_process(spec | {"grid": {"n": 30, "epsilon": 0.1}, "audit": audit}, tmp_path)
     assert sweep.verdicts()["flags"].str.contains("untried").any() == is_untried

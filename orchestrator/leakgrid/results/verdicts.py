@@ -14,7 +14,7 @@ from leakgrid.spec.model import Question
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.records import AuditRecord, CellRecord
 from leakgrid_dashboards.labels import setting_label
-from leakgrid_workers.audit.attacks import ATTACKS, LOSS, ForSweeps, by_reputation
+from leakgrid_workers.audit.attacks import ATTACKS, LOSS, by_reputation
 from leakgrid_workers.audit.flags import FLAGS, UNTRIED, Effect, with_effect
 from leakgrid_workers.audit.intervals import Estimate, Sample, difference
 from leakgrid_workers.audit.metrics import LEAKAGE_METRICS, all_metrics, attack_metrics
@@ -163,25 +163,23 @@ def _hidden_below_chance(samples: dict[str, Sample], metric: str, level: float) 
 
 
 def _faced_the_strong(cell: CellRecord, metric: str, *pair: CellRecord) -> bool:
-    """Whether it faced the most reputed attack that its references allow.
-
-    If either side had an adversary, it must have faced the like attack on perturbed rows too.
-    """
+    """Whether it faced the most reputed attack, and its like on perturbed rows if either side had an adversary."""
     assert cell.audit is not None
-    # linear_loss can't face attacks on perturbed rows.
-    is_robust = any(each.axes["epsilon"] for each in pair) and not model_of(cell.settings)
-    references = cell.settings["audit.references"]
-    strong = [name for name in by_reputation(list(ForSweeps())) if ATTACKS[name].is_strong]
-    allowed = [name for name in strong if ATTACKS[name].references <= references]
-    needed = [
-        next((name for name in allowed if ATTACKS[name].is_adversarial == kind), "") for kind in {False, is_robust}
+    is_robust = any(each.axes["epsilon"] for each in pair) and not model_of(
+        cell.settings
+    )  # linear_loss can't face them
+    strong = [name for name in by_reputation(list(ATTACKS)) if ATTACKS[name].is_strong]
+    firsts = [
+        next(name for name in strong if ATTACKS[name].is_adversarial == kind) for kind in {False, bool(is_robust)}
     ]
-    if not all(needed) or (is_robust and not cell.facts["eval_epsilon"]):
+    needed = {name: ATTACKS[name] for name in firsts}
+    if is_robust and not cell.facts["eval_epsilon"]:
         return False
-    if metric in LEAKAGE_METRICS and any(references - 2 < ATTACKS[name].references for name in needed):
+    spare = cell.settings["audit.references"] - 2
+    if metric in LEAKAGE_METRICS and any(spare < each.references for each in needed.values()):
         # They were then run on the targets alone, which may have too few rows for a rate.
         return all(metric.replace("leakage", f"mia_{name}") in cell.audit.metrics for name in needed)
-    return set(needed) <= set(cell.settings["audit.attacks"])
+    return needed.keys() <= set(cell.settings["audit.attacks"])
 
 
 def _attack_behind(metric: str, audit: AuditRecord) -> str:
