@@ -10,4 +10,4 @@ grid:
 repeats: auto
 verdict: {min_repeats: 4, max_repeats: 16}
 train: {epochs: 100, audit_epochs: [10, 25, 50, 75, 90]}
-audit: {references: 2}
+audit: {references: 2}  # 8 cost three times as much, and are needed for a difference that you will quote
