@@ -5,12 +5,17 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from sklearn.datasets import load_iris
+from sklearn.naive_bayes import GaussianNB
 
+from helpers import settle_in_process
 from leakgrid.engine.backlog import Keeper
 from leakgrid.engine.looks import settle_sweep
-from leakgrid.engine.runner import Item, Result
+from leakgrid.engine.runner import Item, Result, Stall
 from leakgrid.engine.tally import Meter
 from leakgrid.plans.plan import make_plan
+from leakgrid.processes.children import Notice
+from leakgrid.runs import audits
 from leakgrid.store.checkpoints import Checkpoints
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
@@ -44,6 +49,25 @@ def test_the_longest_work_is_first(home, ledger):
     assert items[0].unit.cell_name == "n=400 epsilon=0.1 method=pgd"
     assert items[-1].unit.cell_name == "n=20 epsilon=0 method=standard"
     assert [item.seconds for item in items] == sorted((item.seconds for item in items), reverse=True)
+
+
+def test_a_slow_reference_of_an_audit_is_no_warning_and_names_no_setting_of_a_spec(home, ledger, audit, monkeypatch):
+    def stalling(items, _):
+        yield Stall(items[0], 75)
+
+    def notices(plan, *_):
+        runner = SimpleNamespace(run=stalling, abandon=lambda *_: None, running=list, slots=lambda _: 1)
+        events = settle_sweep(plan, home, ledger, threading.Event(), lambda _: runner)
+        said.extend(each for each in events if isinstance(each, Notice))
+        return settle_in_process(plan, home)
+
+    said, rows = [], load_iris(return_X_y=True)
+    notices(make_plan(SPEC | {"grid": {"n": 20}}, home))
+    monkeypatch.setattr(audits, "run_plan", notices)
+    train, test = ([each[first::2] for each in rows] for first in (0, 1))
+    audit(GaussianNB().fit(*train), tuple(train), tuple(test), references=2, home=home.path)
+    assert [(each.warning, "resources.timeout" in each.text) for each in said] == [(True, True), (False, False)]
+    assert all("75 s" in each.text for each in said)
 
 
 def test_the_first_weights_stand_and_no_signals_describe_others(home, ledger, unit):

@@ -19,6 +19,7 @@ from leakgrid.store.ledger import Kind, Ledger
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.base.updates import Checkpointing
 from leakgrid_workers.jobs.job import Outcome
+from leakgrid_workers.settings.existing import GivenModel
 
 Events = Iterator[Notice | Progress]
 
@@ -26,7 +27,6 @@ _NO_CHECKPOINTS = (
     "This model's attributes or globals change as it trains, or can't be read, so it gets no checkpoints, and starts "
     "again if its worker is lost. Keep such state in buffers."
 )
-_IF_HUNG = "It may be slow, or it may have hung. resources.timeout, in seconds, would fail such a model."
 _CHECKPOINT_SECONDS = 300
 
 
@@ -102,8 +102,7 @@ class Backlog:
                     yield Notice(f"{_name(event.item)} is being retried: {event.cause}.", warning=True)
                 elif isinstance(event, Stall):
                     self._stalled.add(event.item.unit.signals_key)
-                    text = f"{_name(event.item)} has shown no progress for {event.seconds:.0f} s. {_IF_HUNG}"
-                    yield Notice(text, warning=True, stage="waiting for a model that shows no progress")
+                    yield _silence(event)
                 elif event:
                     yield event
                 running = {cell for item in runner.running() for cell in self._waiting[item.unit.signals_key]}
@@ -171,6 +170,16 @@ class Backlog:
 
 def _name(item: Item) -> str:
     return f"{item.unit.cell_name}, repeat {item.unit.job.first},"
+
+
+def _silence(stall: Stall) -> Notice:
+    if isinstance(stall.item.unit.job.recipe.model, GivenModel):  # its fit never reports, and it has no spec
+        return Notice(f"A reference model has been training for {stall.seconds:.0f} s. Ctrl-C keeps the finished ones.")
+    text = (
+        f"{_name(stall.item)} has shown no progress for {stall.seconds:.0f} s. It may be slow, or it may have hung. "
+        "resources.timeout, in seconds, would fail such a model."
+    )
+    return Notice(text, warning=True, stage="waiting for a model that shows no progress")
 
 
 class Keeper:
