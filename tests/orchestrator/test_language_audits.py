@@ -13,6 +13,8 @@ from bs4 import BeautifulSoup
 import tiny_language as tiny
 from helpers import answer_of, gate, row_of
 from leakgrid import InputError
+from leakgrid.store.attempts import Attempt
+from leakgrid.store.home import Home
 from leakgrid_workers.existing.language import passes
 from leakgrid_workers.existing.language.secrets import checked_secrets
 from tiny_language import SECRET, TEST, TRAIN, UNSEEN_SECRET
@@ -273,6 +275,28 @@ def test_an_audit_that_was_stopped_goes_on_from_there(of_texts, monkeypatch, tmp
     resumed, count = batches_read()
     pd.testing.assert_frame_equal(resumed, whole)
     assert (count, list(folder.iterdir())) == (3, [])
+
+
+def test_delete_removes_what_an_audit_that_never_finished_has_saved(of_texts, monkeypatch, tmp_path, project):
+    monkeypatch.setitem(passes.LOGITS_A_BATCH, "cpu", 2**16)
+    read, calls, home = passes._read_batch, [], str(tmp_path / "home")
+
+    def stopped_at_the_fourth(*arguments):
+        calls.append(1)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return read(*arguments)
+
+    monkeypatch.setattr(passes, "_read_batch", stopped_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        of_texts(TRAIN, TEST, name="abandoned")
+    folder = tmp_path / "home" / "checkpoints"
+    project.call("delete", "another", "--home", home, status=2)
+    with Attempt(Home(tmp_path / "home"), "abandoned", "a second try"):
+        assert "abandoned is running" in project.call("delete", "abandoned", "--home", home, status=2).stderr
+    assert list(folder.iterdir())
+    assert "unfinished audit abandoned" in project.call("delete", "abandoned", "--home", home).stdout
+    assert not list(folder.iterdir())
 
 
 def test_the_command_publishes_the_numbers_and_no_text(project):

@@ -324,7 +324,8 @@ def delete(
 
     sweeps = inventory.to_delete(place := Home.locate(home), name, every)
     if sys.stdin.isatty() and not yes:
-        typer.confirm(f"Delete {', '.join(f'{sweep.name} {sweep.id[:8]}' for sweep in sweeps)} for good?", abort=True)
-    for line in inventory.delete(place, sweeps):
+        doomed = ", ".join(f"{sweep.name} {sweep.id[:8]}" for sweep in sweeps) or name
+        typer.confirm(f"Delete {doomed} for good?", abort=True)
+    for line in inventory.delete(place, sweeps) if sweeps else inventory.delete_unfinished(place, name):
         print(line)
     say_next(command(place, "list"))

@@ -9,10 +9,11 @@ import pandas as pd
 
 from leakgrid.processes.children import run_child
 from leakgrid.reports.sweep import find_sweep
+from leakgrid.store.checkpoints import Checkpoints, stem_of_passes
 from leakgrid.store.database import open_ledger
 from leakgrid.store.deletion import delete_sweep
 from leakgrid.store.home import Home
-from leakgrid.store.locks import holding, is_held
+from leakgrid.store.locks import BusyError, holding, is_held
 from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FAIL_FAST
 from leakgrid_workers.base.errors import InputError
@@ -31,6 +32,13 @@ def sweep_list(home: Home) -> pd.DataFrame:
 
 
 def to_delete(home: Home, name: str, every: bool) -> list[SweepRecord]:
+    """There are none if the name is only that of a language model's audit that never finished."""
+    if Checkpoints(home).holds_any(stem_of_passes(name)):
+        with open_ledger(home) as ledger:
+            if any(is_held(home, attempt.id) for attempt in ledger.attempts(name)):
+                raise BusyError(f"{name} is running. Stop it before you delete it.")
+            if all(sweep.name != name for sweep in ledger.sweeps()):
+                return []
     found = find_sweep(name, home)
     with open_ledger(home) as ledger:
         named = [sweep for sweep in ledger.sweeps() if sweep.name == found.name]
@@ -59,3 +67,8 @@ def delete(home: Home, sweeps: list[SweepRecord]) -> Iterator[str]:
             kept = f" Cells whose models are kept, since other sweeps use them: {shared:,}." if shared else ""
             yield f"Deleted {sweep.name} {sweep.id[:8]}, which freed {freed / 1e6:,.1f} MB of models and scores.{kept}"
     yield from left
+
+
+def delete_unfinished(home: Home, name: str) -> Iterator[str]:
+    Checkpoints(home).discard_all({stem_of_passes(name)})
+    yield f"Deleted the token probabilities that the unfinished audit {name} had saved. It had stored nothing else."

@@ -34,6 +34,9 @@ class Checkpoints:
     def discard(self, weights_key: str) -> None:
         self._file(weights_key).unlink(missing_ok=True)
 
+    def holds_any(self, stem: str) -> bool:
+        return any(self._folder.glob(f"{stem}-*"))
+
     def discard_all(self, stems: set[str]) -> None:
         for file in self._folder.glob("*-*"):
             if file.name.partition("-")[0] in stems:
