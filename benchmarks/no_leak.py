@@ -126,7 +126,7 @@ def simulate(sweeps: int, references: int, max_repeats: int = 48, first: int = 6
 
 if __name__ == "__main__":
     count = 400
-    for references, first, last in ((0, 6, 48), (2, 4, 16), (8, 6, 48)):
+    for references, first, last in ((0, 6, 48), (2, 4, 16), (4, 4, 16), (8, 6, 48)):
         print(f"{count} sweeps with {references} references, and looks from {first} to {last} repeats")
         for name, value in simulate(count, references, last, first).items():
             print(f"  {name}: {value:.4f}", flush=True)
