@@ -9,5 +9,5 @@ grid:
   method: [standard, n_fgsm]
 repeats: 4
 train: {epochs: 100, schedule: one_cycle, audit_epochs: [10, 25, 50, 75, 90]}
-audit: {references: 2}
+audit: {references: 2}  # if time is left, raise it to 4 for LiRA, without which the verdicts are flagged
 resources: {gpus: 0.25, checkpoint_seconds: 60}
