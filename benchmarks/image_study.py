@@ -22,6 +22,7 @@ _PANELS = {
     "loss_gap": ("The loss gap", "test loss − train loss", [0, 3.5]),
 }
 _CELLS = ["n", "method", "leakage_attack", *_PANELS, "train_accuracy", "test_accuracy", "robust_accuracy"]
+_ATTACKS = ["mia_lira_auc", "mia_rmia_augmented_auc"]
 _VERDICTS = ["n", "method", "verdict", "difference", "difference_low", "difference_high", "confidence", "flags"]
 
 
@@ -58,6 +59,6 @@ if __name__ == "__main__":
     for spec in SWEEPS:
         sweep = leakgrid.run(spec, data_dir=given.data_dir)
         tables.append(sweep.results())
-        for table in (tables[-1][_CELLS], sweep.verdicts()[_VERDICTS]):
+        for table in (tables[-1].filter(_CELLS + _ATTACKS), sweep.verdicts()[_VERDICTS]):
             print(table.round(3).to_string(index=False))
     given.figure.write_bytes(as_png(figure(pd.concat(tables[:2]).drop_duplicates(["n", "method"], keep="last"))))
