@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from helpers import job_for, run_in_process, signals_of
+from helpers import job_for, signals_of
 from leakgrid.spec.audit import AuditConfig
 from leakgrid_workers.audit import leakage as leakage_module
 from leakgrid_workers.audit import scores
@@ -40,8 +40,9 @@ def models_that_leak(references, clean, adversarial, repeats=4, seed=0):
     return found
 
 
-def audited(models, *attacks, **options):
-    return audit(models[0], len(models[0]), ("malt_median", *attacks), references=models[1:], **options)
+def audited(models, *attacks, repeats=None, **options):
+    references = [each.take(slice(repeats)) for each in models[1:]]
+    return audit(models[0], repeats or len(models[0]), ("malt_median", *attacks), references=references, **options)
 
 
 def whole(model, name):
@@ -134,7 +135,7 @@ def test_repeats_choose_for_each_other_but_never_both_ways():
 
     assert chosen([0] * 6, [0, 0, 0, 9, 0, 0]) == "abbaaa"
     assert chosen([0] * 6, [0, 0, 0, 9, 0, 0], paired=True) == "bbaaaa"
-    assert chosen([0], [9]) == "a"
+    assert chosen([0], [9]) == "b"
 
 
 def test_where_nothing_leaks_the_auc_is_a_half_and_verdicts_are_rarely_wrong():
@@ -219,8 +220,22 @@ def test_the_repeats_needed_are_the_fewest_whose_interval_would_settle_it(mean, 
     assert repeats_to_settle(found, replace(alone, shared=np.array([0.01])), 0.01, 0.02) is None
 
 
-def test_a_lone_pair_of_repeats_with_few_references_is_read_by_rmia(tmp_path):
-    forest = {"kind": "sklearn", "estimator": "sklearn.ensemble.RandomForestClassifier"}
-    spec = {"name": "few", "data": "digits", "model": forest | {"params": {"n_estimators": 5}}, "grid": {"n": 100}}
-    found = run_in_process(spec | {"repeats": 2, "audit": {"references": 4}}, tmp_path).results()
-    assert found["leakage_attack"].tolist() == ["rmia"]
+@pytest.mark.parametrize("references", [0, 2, 4, 6])
+@pytest.mark.parametrize(("repeats", "overlap"), [(1, 0), (2, 0.5)])
+def test_a_lone_unit_is_read_by_its_strongest_attack(references, repeats, overlap):
+    models = models_that_leak(references, 0, 8, repeats=2)
+    models[0].models["shadow_overlap"] += overlap
+    attacks = ["adversarial_loss", *(["rmia", "rmia_adversarial"] if references else [])]
+    found = audited(models, *attacks, repeats=repeats, labels=[0])
+    assert found.metrics["leakage_auc"] > 0.9 > 0.7 > found.metrics["membership_auc"]
+    assert "adversarial" in found.leakage_attacks["leakage_auc"]
+    assert found.subgroups[0].auc.mean > 0.9
+    # It saw its own values, so it must not claim to be sure of them.
+    assert "leakage_auc_low" not in found.metrics | found.subgroups[0].metrics
+    assert "few_repeats" in found.flags
+
+
+def test_a_lone_unit_that_leaks_nothing_reads_under_one_standard_error_above_chance():
+    attacks = "lira", "rmia", "mast", "lira_adversarial", "rmia_adversarial"
+    found = [audited(models_that_leak(4, 0, 0, 2, seed), *attacks, repeats=1) for seed in range(60)]
+    assert 0 < np.mean([each.metrics["leakage_auc"] for each in found]) - 0.5 < np.sqrt((2 * N + 1) / 12 / N**2)

@@ -12,7 +12,7 @@ from leakgrid_workers.data.sources import DATA_KINDS
 from leakgrid_workers.data.subgroups import BY_LABEL
 from leakgrid_workers.settings.existing import GIVEN
 
-RECORD_VERSION = 7
+RECORD_VERSION = 8
 """Raise this for a new attack, metric or flag. Keys stay, and a run audits its stored cells again."""
 
 PARAMS, UNCHANGED = "params.", "unchanged"

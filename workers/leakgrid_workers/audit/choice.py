@@ -44,11 +44,12 @@ def choose_on_other_repeats(values: Array, paired: bool) -> Array:
     """Give each repeat the option that did best on the repeats that follow it, up to half-way round a circle.
 
     `values` is indexed [option, repeat]. From three units on, no two choose for each other. That would tie their
-    values, and make intervals too narrow. A lone unit takes the first option.
+    values, and make intervals too narrow. A lone unit chooses for itself: it has no interval to spoil, and that errs
+    far less than a fixed choice does.
     """
     units = np.arange(values.shape[1]) // (2 if paired else 1)
     count = units[-1] + 1
-    following = 1 if count == 2 else (count - 1) // 2
+    following = max((count - 1) // 2, 1)
     running = np.tile([np.bincount(units, each) for each in values], 2).cumsum(axis=1)
     return (running[:, units + following] - running[:, units]).round(9).argmax(axis=0)
 

@@ -16,7 +16,7 @@ from leakgrid_workers.audit.intervals import Sample
 from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.base.arrays import Array, Arrays
 
-CHOOSES_WITHIN_FROM = 8
+_CHOOSES_WITHIN_FROM = 8
 """With this many references, a stand-in still has the four that LiRA needs once two pairs are left out."""
 _STAND_IN_PAIRS = 2
 _MOST_PAIRS = 32
@@ -44,9 +44,6 @@ class _Candidate:
 def leakage(evidence: Evidence | None, attacks: Sequence[str], measured: dict[str, Sample]) -> Leakage:
     """`measured` has each attack's own metrics, on the targets alone. Without references, no `evidence` is needed."""
     attacks, loss = by_reputation(attacks), measured["membership_auc"]
-    if evidence and evidence.references and evidence.reference_count < CHOOSES_WITHIN_FROM:
-        # Where no other repeats can choose, the first is taken, and with so few references LiRA reads far too low.
-        attacks.sort(key=lambda name: ATTACKS[name].references > 2)
     on_all = [name for name in attacks if evidence and can_attack_references(name, evidence)]
     candidates = _on_every_model(evidence, on_all) if evidence and on_all else {}
     samples, used = {}, {}
@@ -126,7 +123,7 @@ class _Models:
         """With enough references there is one candidate, which chooses within each repeat. Else each attack is one."""
         (scores, member), groups = self.attacked(attacks), range(len(self._groups))
         kinds = [kind for kind, one_in in LEAKAGE_KINDS.items() if member[:, 0].size // 2 >= one_in]
-        if self._evidence.reference_count < CHOOSES_WITHIN_FROM:
+        if self._evidence.reference_count < _CHOOSES_WITHIN_FROM:
             return {kind: list(map(_of_one, attacks, strength(kind, scores, member))) for kind in kinds}
 
         choices = [self._choose(attacks, group, kinds) for group in groups]
