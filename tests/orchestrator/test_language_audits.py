@@ -241,6 +241,13 @@ def test_the_owner_sees_the_most_exposed_texts_with_their_telling_tokens_marked(
     assert "nan" not in page.select_one("#exposed table").text
 
 
+def test_the_most_exposed_texts_are_those_that_were_kept_whichever_attack_gave_the_auc(of_texts):
+    sweep = of_texts(*OTHERS)
+    top = sweep.most_exposed(100)
+    assert row_of(sweep)["leakage_attack"] not in set(top["attack"])
+    assert (len(top), top["text"].notna().all()) == (100, True)
+
+
 def test_what_every_text_has_is_not_marked(of_texts):
     model, train, test = by_heart()
     assert all(text.startswith(HEADER) for text in of_texts(train, test, model).most_exposed()["text"])

@@ -194,6 +194,18 @@ def test_deleting_keeps_what_other_sweeps_use_even_if_they_have_not_finished(fol
         assert (ledger.sweeps(), ledger.audit_keys(), list(home.path.glob("store/*/*"))) == ([], set(), [])
 
 
+def test_nothing_is_deleted_while_mlflow_refuses(project):
+    spec = {"name": "kept", "data": "digits", "model": "logistic", "grid": {"n": 30}, "repeats": 1}
+    sweep = run_in_process(spec, home := project.folder / ".leakgrid")
+    expected = sweep.examples()
+    (home / "mlflow.db").write_text("This is no database. " * 100)
+    said = " ".join(project.call("delete", "kept", status=1).stderr.split())
+    assert ("nothing in the ledger was deleted" in said, "is damaged" in said) == (True, True)
+    assert sweep.examples().equals(expected)
+    (home / "mlflow.db").unlink()
+    assert "Deleted kept" in project.call("delete", "kept").stdout
+
+
 @pytest.mark.parametrize(
     ("model", "known"), [(SGDClassifier(random_state=0), [0, 2, 3]), (DecisionTreeClassifier(), [2])]
 )

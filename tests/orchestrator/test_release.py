@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 from helpers import answer_of, job_for, run_in_process, signals_of, write_tables
 from leakgrid import InputError, fisher_information_loss
+from leakgrid.findings.values import Leak
 from leakgrid.results.curves import decile_table
 from leakgrid.spec.sources import load
 from leakgrid.store.database import open_ledger
@@ -194,3 +195,13 @@ def test_past_the_stated_size_a_sweep_has_the_papers_eta_alone_and_no_target(tmp
     assert "the true η is not known" in sweep.report(tmp_path / "report.html").read_text("utf-8")
     with pytest.raises(InputError, match=r"release.target_eta.*can't be met"):
         sweep_of(tmp_path, release={"target_eta": 1}, **spec)
+
+
+def test_where_values_are_recovered_the_answer_does_not_open_with_doubt_about_membership(tmp_path):
+    write_tables(tmp_path)
+    spec = {"data": "iwpc", "model": "least_squares", "grid": {"n": 80, "release.noise_std": [None, 1]}, "repeats": 1}
+    plain, attacked = (answer_of(sweep_of(tmp_path, **spec, audit=each)) for each in ({}, {"attribute": "vkorc1"}))
+    assert plain.findings.leak == attacked.findings.leak == Leak.POSSIBLE
+    assert "may leak" in plain.brief.answer[0]
+    assert "may leak" not in attacked.brief.answer[0]
+    assert "vkorc1" in attacked.brief.answer[0]

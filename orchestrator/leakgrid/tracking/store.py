@@ -50,8 +50,18 @@ def _sync_less(connection: Any, _: Any) -> None:
 
 def connect(uri: str) -> MlflowClient:
     if uri.startswith("sqlite:///"):
-        _create_database(Path(uri.removeprefix("sqlite:///")))
+        _create_database(path := Path(uri.removeprefix("sqlite:///")))
+        _refuse_if_damaged(path)
     return MlflowClient(tracking_uri=uri, registry_uri=uri)
+
+
+def _refuse_if_damaged(path: Path) -> None:
+    """MLflow would try such a file again for 100 s. One that is only busy is left to it."""
+    try:
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path, timeout=0)) as db:
+            db.execute("SELECT count(*) FROM sqlite_master")
+    except sqlite3.DatabaseError as error:
+        raise LeakgridError(f"{path} is damaged. Move it aside, and `leakgrid sync` fills a new one.") from error
 
 
 class _LastAnswer(threading.local):
