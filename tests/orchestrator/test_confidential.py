@@ -24,7 +24,11 @@ from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.audit.subgroups import OverRows
+from leakgrid_workers.data.own.cautions import without_values
+from leakgrid_workers.data.own.config import FileData
 from leakgrid_workers.data.subgroups import Subgroups
+from leakgrid_workers.existing.saved import read_saved
+from leakgrid_workers.existing.saved_columns import Layout
 from made_up import made_up_cell, made_up_results, made_up_subgroup, store
 from planted import MARK, marked_files, marked_in, planted_table
 
@@ -50,6 +54,17 @@ def test_a_class_that_only_the_test_file_has_is_not_named(tmp_path):
     sweep = run_in_process(TREES | {"data": data, "grid": {"n": 20}, "repeats": 1}, tmp_path / "home")
     assert "Classes that only the test file has are in 4 of its rows." in " ".join(answer_of(sweep).notes)
     assert marked_in(" ".join(answer_of(sweep).notes).encode()) == []
+
+
+@pytest.mark.parametrize("columns", [["p"], ["p0", "p1", "p2"]])
+def test_a_rare_class_of_saved_predictions_is_not_named(tmp_path, columns):
+    rng = np.random.default_rng(0)
+    y = np.r_[2, rng.integers(2, size=199)]
+    p, labels = 0.3 * rng.dirichlet([1, 1, 1], 200) + 0.7 * np.eye(3)[y], np.array(["flu", "none", f"z{MARK}"])[y]
+    saved = dict(zip(columns, p.T if columns[1:] else [p], strict=True))
+    np.savez(tmp_path / "s.npz", seen=np.arange(200) < 100, y=labels, **saved)
+    notes = read_saved(FileData(path=str(tmp_path / "s.npz")), Layout("seen", "y", "probabilities", columns))[2]
+    assert (MARK in " ".join(notes), MARK in " ".join(map(without_values, notes))) == (True, False)
 
 
 def test_the_report_with_rows_is_a_separate_marked_file_that_only_its_owner_can_read(audit, tmp_path):

@@ -25,7 +25,11 @@ def delete_sweep(home: Home, ledger: Ledger, sweep: SweepRecord) -> tuple[int, i
     leftovers = [
         home.confidential_report(sweep.name, sweep.id),
         home.path / "progress" / f"{sweep.id}.json",
-        *(home.path / "logs" / f"{folder.name}-{role}.log" for role in ("ray", "mlflow")),
+        *(
+            home.path / "logs" / f"{folder.name}-{role}{age}.log"
+            for role in ("ray", "mlflow")
+            for age in ("", ".previous")
+        ),
         *home.path.glob("ledger.db.format-*"),  # the copy from before a migration would still describe the sweep
     ]
     for file in leftovers:
