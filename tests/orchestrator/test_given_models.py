@@ -17,16 +17,19 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from helpers import gate, row_of, visits
+from helpers import gate, row_of, run_in_process, visits
 from leakgrid import InputError, LeakgridError
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.flags import UNTRIED
+from leakgrid_workers.audit.one_model import _against_references
+from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.existing.fil import fil_of
 from leakgrid_workers.existing.references import assign_rows
 from leakgrid_workers.families.black_box import reference
@@ -209,12 +212,12 @@ def test_a_torch_module_keeps_its_state_and_its_references_come_from_fit(audit):
         audit(model, TRAIN, TEST, references=6, fit=lambda x, y: None)
 
 
-def test_an_attack_whose_best_scores_tie_says_so(audit, capsys):
+def test_a_weak_attack_whose_best_scores_tie_gives_no_comfort(audit, capsys):
     x, y = make_classification(2000, 8, flip_y=0.3, random_state=0)
     tree = DecisionTreeClassifier(random_state=0).fit(x[:1000], y[:1000])
     audit(tree, (x[:1000], y[:1000]), (x[1000:], y[1000:]), progress=True)
     said = " ".join(capsys.readouterr().err.split())
-    assert ("singles out nobody" in said, "can name 0.0%" in said) == (True, False)
+    assert ("too weak to say how many" in said, "nobody" in said, "can name 0.0%" in said) == (True, False, False)
 
 
 def test_test_columns_in_another_order_are_lined_up_for_a_model_that_goes_by_position(audit):
@@ -247,6 +250,34 @@ def test_a_regressor_is_attacked_by_its_errors(audit):
         (roc_auc_score(MEMBER, -abs(errors)), np.mean(errors[300:] ** 2))
     )
     assert (row["leakage_auc"] > row["membership_auc"], row["flags"]) == (True, {"no_fil_for_model"})
+
+
+def test_a_regressors_leakage_does_not_depend_on_the_unit_of_its_labels(audit, tmp_path):
+    def leakage(unit):
+        y = unit * (X[:, 0] + np.random.default_rng(0).normal(size=500))
+        model = KNeighborsRegressor().fit(X[:300], y[:300])
+        audited = audit(model, (X[:300], y[:300]), (X[300:], y[300:]), references=4)
+        spec = {"name": "s", "data": {"x": X, "y": y}, "model": "least_squares", "grid": {"n": 30}, "repeats": 4}
+        swept = run_in_process(spec | {"audit": {"references": 2}}, tmp_path / "swept")
+        found = [each.results().filter(regex="^(leakage|mia_.*)_auc$").iloc[0] for each in (audited, swept)]
+        return pd.concat(found, keys=["audit", "sweep"])
+
+    in_dollars = leakage(1e4)
+    assert {("audit", "mia_mast_auc"), ("sweep", "mia_rmia_adversarial_auc")} <= set(in_dollars.index)
+    pd.testing.assert_series_equal(leakage(1e-2), in_dollars, atol=1e-3)
+
+
+def test_a_model_that_is_right_on_every_training_row_is_still_compared_with_its_references():
+    rng, member = np.random.default_rng(0), np.arange(600) < 300
+    trained_on = rng.random((16, 600)) < 0.5
+    own = {"correct": np.where(member, 1.0, rng.random(600) < 0.85), "margin": rng.normal(size=600)}
+
+    def is_unlike(accuracy):
+        correct = rng.random(trained_on.shape) < np.where(trained_on, accuracy, 0.85)
+        theirs = {"trained_on": trained_on, "correct": correct, "margin": rng.normal(size=trained_on.shape)}
+        return _against_references(own, theirs, Sides(member))[1]
+
+    assert [is_unlike(0.88), is_unlike(0.99)] == [True, False]
 
 
 @pytest.mark.parametrize(

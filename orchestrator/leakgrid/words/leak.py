@@ -91,10 +91,12 @@ def how_much(found: Findings) -> str:
 def naming(found: Findings) -> str:
     """Say how many training rows an attacker can name."""
     if not found.size or (found.leak <= Leak.UNTOLD and len(found.judged) > 1):  # the most of many would be luck
-        return "No attack clearly names more of the training rows than guessing would."
+        return "No attack that was tried clearly names more of the training rows than guessing would."
     if "leakage_tpr_at_1pct" not in (row := found.size.most_named):
         return "There are too few unseen rows to say how many training rows an attacker could name with confidence."
     if row.get("leakage_tpr_at_1pct_high", 1) < CHANCE["leakage_tpr_at_1pct"]:
+        if _reads_low(row):
+            return "This test is too weak to say how many training rows an attacker could name."
         return "The attack's highest scores are shared by many unseen rows, so it singles out nobody."
     return (
         f"An attacker who wrongly accuses 1% of unseen {rows_of(found)} can name "

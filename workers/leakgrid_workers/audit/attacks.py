@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from leakgrid_workers.audit import learned, scores
 from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.scores import best_threshold, transfer
-from leakgrid_workers.base.arrays import Array
+from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.signals import AUGMENTED
 
 OWN_SPREAD_FROM = 64
@@ -76,8 +77,21 @@ def _modified_entropy(evidence: Evidence) -> Array:
     return np.stack([scores.modified_entropy(*repeat) for repeat in zip(evidence.rows["logits"], y, strict=True)])
 
 
+def _surprises(evidence: Evidence, loss_of: Callable[[Arrays], Array] = itemgetter("loss")) -> tuple[Array, Array]:
+    """Return −ln p_y, but for a constant, under the model and under its references.
+
+    A regressor's p_y is a normal density, as wide as the references' errors on the rows that they didn't see.
+    """
+    own, theirs = loss_of(evidence.rows), loss_of(evidence.references)
+    if not evidence.is_regressor:
+        return own, theirs
+    variance = 2 * theirs.mean(axis=(-2, -1), where=~evidence.references["trained_on"], keepdims=True)
+    variance[variance == 0] = 1
+    return own / variance[..., 0], theirs / variance
+
+
 def _mast(evidence: Evidence) -> Array:
-    return scores.mast(evidence.rows["loss"], evidence.references["loss"], evidence.references["trained_on"])
+    return scores.mast(*_surprises(evidence), evidence.references["trained_on"])
 
 
 def _lira(formula: Callable[[Array, Array, Array, bool], Array], signal: str, evidence: Evidence) -> Array:
@@ -104,14 +118,14 @@ def _lira_on(signal: str, label: str, meaning: str, reputation: int) -> Attack:
 
 
 def _rmia_ratio(evidence: Evidence) -> Array:
-    return scores.rmia_ratio(evidence.rows["loss"], evidence.references["loss"])
+    return scores.rmia_ratio(*_surprises(evidence))
 
 
 def _rmia_balanced(evidence: Evidence) -> Array:
     """References with a row and those without it count equally, however uneven the split."""
     if evidence.has_pairs:
         return _rmia_ratio(evidence)
-    return scores.rmia_balanced(evidence.rows["loss"], evidence.references["loss"], evidence.references["trained_on"])
+    return scores.rmia_balanced(*_surprises(evidence), evidence.references["trained_on"])
 
 
 def _rmia(evidence: Evidence) -> Array:
@@ -120,13 +134,15 @@ def _rmia(evidence: Evidence) -> Array:
 
 
 def _rmia_augmented(evidence: Evidence) -> Array:
-    known = evidence.references
-    return scores.rmia_balanced(evidence.rows[AUGMENTED], known[AUGMENTED], known["trained_on"])
+    return scores.rmia_balanced(*_surprises(evidence, itemgetter(AUGMENTED)), evidence.references["trained_on"])
 
 
 def _rmia_adversarial(evidence: Evidence) -> Array:
-    own, theirs = (np.logaddexp(0, -rows["adversarial_margin"]) for rows in (evidence.rows, evidence.references))
-    return scores.rmia_balanced(own, theirs, evidence.references["trained_on"])
+    def loss_of(rows: Arrays) -> Array:
+        margin = rows["adversarial_margin"]
+        return margin**2 / 2 if evidence.is_regressor else np.logaddexp(0, -margin)
+
+    return scores.rmia_balanced(*_surprises(evidence, loss_of), evidence.references["trained_on"])
 
 
 def _label_only(evidence: Evidence) -> Array:

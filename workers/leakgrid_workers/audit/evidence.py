@@ -31,6 +31,8 @@ class Evidence:
     labels: Sequence[int]
     has_pairs: bool = True
     """Whether references 2k and 2k + 1 were trained on complementary rows."""
+    is_regressor: bool = False
+    """Whether a loss is half a squared error, in whatever unit the user's labels have."""
 
     @classmethod
     def gather(cls, targets: Signals, shadow: Signals, references: Sequence[Signals], labels: Sequence[int]) -> Self:
@@ -40,7 +42,8 @@ class Evidence:
         # References of other rows would not fail. They would read as no leak.
         if any(not np.array_equal(rows["example_id"], own["example_id"]) for rows in each):
             raise LeakgridError("The stored reference models are of other rows than their target. Use a new home.")
-        return cls(own, targets.members["loss"].mean(axis=1), shadow, stacked, labels)
+        is_regressor = "squared_error" in targets.others and not len(labels)
+        return cls(own, targets.members["loss"].mean(axis=1), shadow, stacked, labels, is_regressor=is_regressor)
 
     @classmethod
     def of_one_model(cls, model: Signals, references: Arrays, labels: Sequence[int]) -> Self:
@@ -49,7 +52,8 @@ class Evidence:
         rows = {name: np.hstack([model.members[name], model.others[name]]) for name in names}
         rows["member"] = np.arange(rows["loss"].shape[1])[None] < model.members["loss"].shape[1]
         known = {name: values[None, :, rows["example_id"][0]] for name, values in references.items()}
-        return cls(rows, model.members["loss"].mean(axis=1), model, known, labels, has_pairs=False)
+        train_loss = model.members["loss"].mean(axis=1)
+        return cls(rows, train_loss, model, known, labels, has_pairs=False, is_regressor="residual" in rows)
 
     @property
     def reference_count(self) -> int:

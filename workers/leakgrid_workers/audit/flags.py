@@ -255,7 +255,7 @@ FLAGS = {
     ),
     "outputs_off_scale": Flag(
         Effect.DISTORTS,
-        "On its own training rows, the model does far worse than their mean would. Its outputs are probably on another "
+        "On its own training rows, the model does worse than their mean would. Its outputs are probably on another "
         "scale than the labels, and then its errors say little of what it has memorised.",
         "Give the labels as it was trained on them, such as their logarithms.",
     ),

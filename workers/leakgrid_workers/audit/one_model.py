@@ -190,4 +190,5 @@ def _error(rows: Arrays) -> Array:
 
 
 def _is_far(own: Estimate, theirs: Array, least: float) -> bool:
-    return abs(own.mean - theirs.mean()) > max(least, 3 * np.hypot(own.standard_error or np.inf, theirs.std(ddof=1)))
+    error = np.inf if own.standard_error is None else own.standard_error
+    return abs(own.mean - theirs.mean()) > max(least, 3 * np.hypot(error, theirs.std(ddof=1)))
