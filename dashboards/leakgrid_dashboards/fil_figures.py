@@ -61,9 +61,14 @@ def release_summary_figure(contents: Contents) -> Any:
 def release_figure(contents: Contents, chosen: list[str] | None = None) -> Any:
     rows, style, note = _with_series(noisy_cells(contents), [a for a in contents.axes if a not in RELEASE_AXES])
     measured = [name for name in chosen or _ALONG_NOISE if name in rows and rows[name].notna().any()]
-    if not chosen and "leakage_auc" in measured and is_noise(rows, ["leakage_auc"], 0.5):
+    if (
+        not chosen
+        and "leakage_auc" in measured
+        and is_noise(rows, ["leakage_auc"], 0.5)
+        and not contents.brief.has_leak
+    ):
         measured.remove("leakage_auc")
-        note = [*note, "The leakage AUC is left out, since it is at chance throughout."]
+        note = [*note, "The leakage AUC is left out, since there is too little evidence to tell it from chance."]
     if "test_accuracy" in measured and "test_mse" in measured:
         measured.remove("test_mse")
     if (rows["fil_kind"] != "exact").any() and "fil_max" in measured:

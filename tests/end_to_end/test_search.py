@@ -53,6 +53,8 @@ def test_the_known_optimum_is_found_across_an_interrupt_and_measured_on_unused_s
     tried, fresh = (find_sweep(name, home).examples()["loss"] for name in ("known", winner["sweep"]))
     assert not np.isin(fresh[fresh != 0], tried).any()
     (parent,) = project.runs("known", "sweep")
+    assert "fresh repeats" in parent.data.tags["mlflow.note.content"]
+    assert "not been measured again" not in parent.data.tags["mlflow.note.content"]
     assert "frontier.csv" in [file.path for file in project.mlflow().list_artifacts(parent.info.run_id)]
     assert (find_sweep("known", home).report().parent / "figures" / "frontier.png").exists()
 

@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import leakgrid
+from leakgrid.service import submission
+from leakgrid.store.home import Home
 
 X, Y = make_classification(1000, 8, flip_y=0.3, random_state=0)
 TRAIN, TEST = (X[:500], Y[:500]), (X[500:], Y[500:])
@@ -50,6 +52,14 @@ def test_nor_does_one_that_is_killed(audit, passes, tmp_path):
 def test_nor_does_a_spec_that_is_refused(passes, tmp_path):
     with pytest.raises(leakgrid.InputError):
         leakgrid.run({"name": "model", "data": "digits", "model": "mpl", "grid": {"n": 10}}, home=tmp_path / "home")
+    assert not passes()
+
+
+def test_nor_does_a_submitted_spec_that_the_cluster_refuses(passes, tmp_path):
+    (tmp_path / "spec.yaml").write_text("{name: model, data: digits, model: mpl, grid: {n: 10}}")
+    content = submission.wrap(str(tmp_path / "spec.yaml"), (), sends_files=False)[1]
+    with pytest.raises(leakgrid.InputError, match="mpl"):
+        submission.unwrap(content, Home(tmp_path / "home"))
     assert not passes()
 
 

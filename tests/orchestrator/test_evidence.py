@@ -24,9 +24,12 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from helpers import answer_of, row_of
 from leakgrid import InputError
+from leakgrid.findings.judge import judge
+from leakgrid.words.threats import threat_rows
 from leakgrid_workers.existing.attributes import guesses
 from leakgrid_workers.existing.contents import contents_of
 from leakgrid_workers.existing.in_memory import score_model
+from made_up import around, made_up_cell, made_up_results
 
 
 def people(count, seed):
@@ -139,6 +142,13 @@ def test_a_threat_that_could_be_missed_counts_as_not_tested(audit):
     model = LGBMClassifier(n_estimators=2, verbose=-1).fit(*TRAIN)
     threats = threats_in(audit(model, TRAIN, people(20, 1), references=0, attributes="sex"))[0]
     assert (threats["Exfiltration"][0], threats["Attribute inference"][0]) == ("not tested", "not tested")
+
+
+@pytest.mark.parametrize(("reach", "outcome"), [(0.05, "not found by these tests"), (0.13, "not tested")])
+def test_membership_is_not_tested_if_there_are_too_few_rows_to_tell(reach, outcome):
+    cell = made_up_cell(100, 0.52, reach, **around("mia_label_only_auc", 0.52, reach))
+    for row in threat_rows(judge(made_up_results([cell], "audit")), cell)[:2]:
+        assert (row["outcome"], "More rows are needed" in row["reason"]) == (outcome, reach > 0.1)
 
 
 def test_a_module_that_keeps_its_rows_in_a_buffer_is_found_out_from_a_dataset(audit):

@@ -93,6 +93,11 @@ def test_a_leakier_cell_with_a_wide_interval_does_not_weaken_the_headline():
     assert judge(made_up_results([clear, made_up_cell(200, 0.5, 0.045)])).leak == Leak.NOT_SHOWN
 
 
+def test_a_wide_interval_by_person_leaves_room_for_a_leak():
+    by_person = (made_up_cell(100, 0.51, 0.03, **around("person_leakage_auc", 0.52, each)) for each in (0.05, 0.16))
+    assert [judge(made_up_results([each])).leak for each in by_person] == [Leak.NOT_SHOWN, Leak.POSSIBLE]
+
+
 @pytest.mark.parametrize(("alpha", "is_weak"), [(0.1, False), (1e6, True)])
 def test_a_regressor_is_underfitted_in_an_audit_just_when_it_is_in_a_sweep(audit, tmp_path, alpha, is_weak):
     x = np.random.default_rng(0).normal(size=(200, 3))
@@ -148,7 +153,7 @@ def test_the_four_readers_never_contradict_each_other(tmp_path_factory, drawn, k
     # What the gate passes, no reader calls possibly over the limit. What they call unshown, it passes.
     assert status in (0, 3)
     assert status or found.leak not in (Leak.POSSIBLE, Leak.UNTOLD)
-    assert not status or found.leak != Leak.NOT_SHOWN or kind == "search"
+    assert not status or found.leak != Leak.NOT_SHOWN or (kind == "search" and is_broken)
 
 
 @settings(max_examples=150)

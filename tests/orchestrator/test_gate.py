@@ -1,5 +1,7 @@
 """The rules of `leakgrid check`."""
 
+from dataclasses import replace
+
 import pytest
 
 from leakgrid import InputError
@@ -29,6 +31,18 @@ def test_the_worse_end_decides():
     assert passed(cells, {"leakage_auc": 0.6}) == [True, False, False]
     assert passed(cells, {"leakage_auc": 0.6}, where={"n": "100"}) == [True]
     assert [passed([cell()], least={"test_accuracy": floor}) for floor in (0.79, 0.8)] == [[True], [False]]
+
+
+def test_a_search_is_judged_by_its_fresh_repeats_and_by_any_broken_promise():
+    def passes(trials, fresh, most):
+        results = replace(made_up_results(trials, "search"), fresh=fresh)
+        return all(check.passed for check in checks(judge(results), most))
+
+    limit, lucky = {"leakage_auc": 0.6}, [cell(0.55), cell(0.56, n=200)]
+    assert [passes(lucky, fresh, limit) for fresh in ([cell(0.57)], [cell(0.66)], [])] == [True, False, False]
+    assert passes([*lucky, cell(0.9, n=400)], [cell(0.57)], limit)
+    kept, broken = cell(dp_epsilon=1), cell(n=200, flags="dp_violated", dp_epsilon=1)
+    assert [passes(trials, [kept], {"dp_epsilon": 1}) for trials in ([kept], [kept, broken])] == [True, False]
 
 
 def test_what_is_missing_or_unfinished_never_passes():

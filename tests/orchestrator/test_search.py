@@ -52,6 +52,12 @@ def test_cells_rank_by_floors_and_then_by_their_leakage_on_either_side_of_chance
     assert not frontier_table(cells, Search(min_test_accuracy=0.95))["chosen"].any()
 
 
+def test_a_trial_is_not_under_the_limit_if_its_mirror_image_could_be_over_it():
+    trials = [made_up_cell(1, 0.47, 0.1), made_up_cell(2, 0.55, 0.02)]
+    table = frontier_table(made_up_results(trials).cells, Search(max_leakage_auc=0.6)).sort_index()
+    assert table["is_under_limit"].tolist() == table["chosen"].tolist() == [False, True]
+
+
 def test_a_search_whose_cells_all_failed_does_not_blame_the_floor():
     results = made_up_results([cell(0, None, None)], "search")
     assert brief(results, judge(results)).answer == ["No way of training has finished, so nothing was measured."]

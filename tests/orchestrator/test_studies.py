@@ -195,8 +195,10 @@ def test_a_power_law_is_followed_and_a_curve_that_bends_late_is_covered():
     law = lambda n: ndtr(8 * n**-0.35)  # noqa: E731
     curve = curve_of(law)
     assert [curve.at(n).leakage_auc for n in (700, 20_000)] == pytest.approx([law(700), law(20_000)])
-    exact = (8 / 0.2533471) ** (1 / 0.35)
-    assert (exact <= curve.rows_for(0.6, 2000) < 1.1 * exact, curve.rows_for(0.6, 1800)) == (True, None)
+    # The gate goes by the upper end. An audit's standard error is that of Hanley and McNeil.
+    spread = lambda a, n: np.sqrt(a * (1 - a) + (n - 1) * (a / (2 - a) + 2 * a**2 / (1 + a) - 2 * a**2)) / n  # noqa: E731
+    exact = next(n for n in range(2000, 50_000, 10) if law(n) + 1.96 * spread(law(n), n) <= 0.6)
+    assert (exact <= curve.rows_for(0.6, 3000) < 1.1 * exact, curve.rows_for(0.6, 2000)) == (True, None)
 
     boosted = {250: 0.731, 500: 0.735, 1000: 0.726, 2000: 0.699, 8000: 0.630, 16_000: 0.597}  # LightGBM on Adult
     assert all(
@@ -217,7 +219,9 @@ def test_a_forecast_measures_what_an_audit_does_and_more_rows_do_not_mend_a_fore
         < found.at(400).high
     )
     assert found.at(1600).high - found.at(1600).low > 0.05
-    assert "More data is not expected to bring the leakage AUC under 0.6" in found.report().read_text()
+    assert "Even 10 times the training rows are not expected to be enough" in found.report().read_text()
+    with pytest.raises(InputError, match="passes no gate"):
+        found.sweep.check(max={"leakage_auc": 1})
     assert (found.sweep.folder / "figures" / "forecast.png").exists()
     with pytest.raises(InputError, match="from 50, the least size measured"):
         found.at(10)

@@ -68,20 +68,28 @@ class Curve:
         beyond, nearest = max(math.log(n / self.sizes[-1]), 0), min(n, self.sizes[-1])
         level = np.interp(math.log(n), np.log(self.sizes), _straightened(self.aucs))
         expected, low, high = (float(ndtr(math.exp(level + slope * beyond))) for slope in self.slopes)
-        scale = math.sqrt(4 * expected * (1 - expected))  # near 1, an AUC has less room to vary
-        noise = 1.96 * scale * math.hypot(_MEASURED_ERROR / math.sqrt(nearest), _AUDIT_ERROR / math.sqrt(n))
+        noise = _reach(expected, math.hypot(_MEASURED_ERROR / math.sqrt(nearest), _AUDIT_ERROR / math.sqrt(n)))
         below, above = math.hypot(expected - low, noise), math.hypot(high - expected, noise)
         return Projection(n, expected, expected - below, min(expected + above, 1.0))
 
     def rows_for(self, limit: float, at_hand: int) -> int | None:
-        """Return the fewest rows, to two digits, from which on the leakage is expected to be at most the limit."""
+        """Return the fewest rows, to two digits, from which on an audit is expected to pass the limit.
+
+        The gate goes by the upper end of the audit's interval, which is taken to have as many test rows.
+        """
         found, most = None, REACH * at_hand
         steps = {digits * 10**power for digits in range(10, 100) for power in range(len(str(most)))} | {most, at_hand}
         for n in sorted((each for each in steps if self.sizes[0] <= each <= most), reverse=True):
-            if self.at(n).leakage_auc > limit:
+            expected = self.at(n).leakage_auc
+            if expected + _reach(expected, _AUDIT_ERROR / math.sqrt(n)) > limit:
                 break
             found = n
         return found
+
+
+def _reach(auc: float, error: float) -> float:
+    """Return half of a 95% interval, given the standard error at 0.5. Near 1, an AUC has less room to vary."""
+    return 1.96 * error * math.sqrt(4 * auc * (1 - auc))
 
 
 def _straightened(aucs: Array) -> Array:

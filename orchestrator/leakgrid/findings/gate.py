@@ -74,7 +74,7 @@ def checks(
     rules = [Check({}, metric, "most", limit) for metric, limit in most.items()]
     rules += [Check({}, metric, "least", limit) for metric, limit in least.items()]
     rules += [Check({}, compared, "rise", margin)] if against else []
-    if not findings:
+    if not (findings and findings.cells):
         return [replace(rule, why=Why(Cause.NO_RESULT)) for rule in rules]
     found, axes = [], [{axis: row[axis] for axis in findings.axes} for row in findings.cells]
     for position in cells_where(axes, where):

@@ -49,11 +49,15 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
     if release and size and size.worst["fil_kind"] == "exact":
         topic = Topic.RELEASE
     search = Search(**results.sweep.spec["search"]) if kind == "search" else None
+    broken = [(row, cell) for row, cell in (*everything, *fresh) if has_effect(row, Effect.VOIDS_PROMISE)]
+    gated = results.fresh if search else cells
+    if search and gated:  # a trial's broken promise is no matter of luck
+        gated = [*gated, *(cell for _, cell in broken if cell not in gated)]
     found = Findings(
         kind,
         axes,
-        cells=list(map(cell_row, cells)),
-        subgroups=list(map(_subgroups, cells)),
+        cells=list(map(cell_row, gated)),
+        subgroups=list(map(_subgroups, gated)),
         judged=[row for row, _ in fresh or everything],
         leak=leak,
         size=size,
@@ -64,7 +68,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         ],
         label_name=cells[0].label_name,
         trend=trend_of(rows, axes),
-        broken=[row for row, _ in (*everything, *fresh) if has_effect(row, Effect.VOIDS_PROMISE)],
+        broken=[row for row, _ in broken],
         doubts=_doubts(fresh or everything),
         topic=Topic.DEFENCES if defences else topic,
         defences=defences,
@@ -72,8 +76,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         trials=results.frontier().to_dict("records") if search else [],
         steps=[],
     )
-    as_judged = replace(found, cells=found.judged, subgroups=[_subgroups(cell) for _, cell in fresh or everything])
-    found = replace(found, degree=degree_of(with_subgroups, _meets(as_judged, SUGGESTED_LIMIT)))
+    found = replace(found, degree=degree_of(with_subgroups, _meets(found, SUGGESTED_LIMIT)))
     is_open = verdicts is not None and (verdicts["verdict"] == INCONCLUSIVE).any()
     steps = {
         Step.STRONGER_ATTACKS: size
@@ -91,10 +94,8 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
 
 def confirmation(results: Results, found: Findings) -> list[Check]:
     """Return the gate's checks of a search's fresh repeats against its limit on leakage, if it has both."""
-    if not (results.fresh and (limit := results.sweep.spec["search"].get("max_leakage_auc"))):
-        return []
-    fresh = replace(found, cells=list(map(cell_row, results.fresh)), subgroups=list(map(_subgroups, results.fresh)))
-    return checks(fresh, {"leakage_auc": limit})
+    limit = results.sweep.spec["search"].get("max_leakage_auc")
+    return checks(found, {"leakage_auc": limit}) if results.fresh and limit else []
 
 
 def _distinct(cells: list[CellRecord]) -> list[tuple[Row, CellRecord]]:

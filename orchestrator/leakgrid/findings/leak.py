@@ -13,7 +13,7 @@ from itertools import accumulate
 from scipy.special import stdtrit
 
 from leakgrid.findings.values import SUGGESTED_LIMIT, Contrast, Degree, Leak, Size, Trend, WorstOff
-from leakgrid.results.cells import Row, flags_of, has_effect, is_inflated, leak_size, understating
+from leakgrid.results.cells import Row, flags_of, has_effect, is_inflated, leak_size, reach_of, understating
 from leakgrid_workers.audit.attacks import strong_attacks_in
 from leakgrid_workers.audit.flags import FLAGS, Effect
 from leakgrid_workers.audit.intervals import LEVEL, share_interval
@@ -59,8 +59,12 @@ def _of_one(row: Row, count: int) -> Leak:
         return Leak.IN_CANARIES
     if end("leakage_auc", "high") < 0.5:
         return Leak.REVERSED
-    furthest = max(row.get("leakage_auc_high", 1), 1 - row.get("leakage_auc_low", 0))
-    return Leak.POSSIBLE if furthest > SUGGESTED_LIMIT else Leak.UNTOLD if understating(row) else Leak.NOT_SHOWN
+    return Leak.POSSIBLE if leaves_room(row) else Leak.UNTOLD if understating(row) else Leak.NOT_SHOWN
+
+
+def leaves_room(row: Row, metric: str = "leakage_auc") -> bool:
+    """Whether an AUC could be over the suggested limit, by row or by person."""
+    return any(reach_of(row, name) > SUGGESTED_LIMIT for name in (metric, f"person_{metric}") if name in row)
 
 
 def degree_of(cells: list[tuple[Row, list[Subgroup]]], meets_the_suggested_limit: bool) -> Degree:

@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from leakgrid.findings.leak import leaves_room
 from leakgrid.findings.values import Findings, Leak
 from leakgrid.results.cells import Row, has_effect, understating
 from leakgrid_workers.audit.attacks import ATTACKS
@@ -16,13 +17,12 @@ Outcome = Enum("Outcome", "FOUND NOT_FOUND NOT_TESTED")
 
 
 def outcomes(found: Findings, inspection: Inspection | None) -> dict[Threat, Outcome]:
-    """A test that could read too low and finds nothing counts as no test."""
+    """A test that finds nothing counts as no test if it could read too low, or has too few rows to tell."""
     (row,), contents = found.cells, inspection and inspection.contents
-    by_leak = {Leak.UNMEASURED: None, Leak.UNTOLD: None, Leak.NOT_SHOWN: False, Leak.POSSIBLE: False}
-    by_leak[Leak.IN_TEXTS] = False
-    is_shown: dict[Threat, bool | None] = {Threat.MEMBERSHIP: by_leak.get(found.leak, True)}
-    if is_shown[Threat.MEMBERSHIP] is False and could_read_low(row, "leakage_auc"):
-        is_shown[Threat.MEMBERSHIP] = None
+    is_shown: dict[Threat, bool | None] = {}
+    if found.size:
+        is_found = found.leak > Leak.POSSIBLE and found.leak != Leak.IN_TEXTS
+        is_shown[Threat.MEMBERSHIP] = is_found or _if_ruled_out(row, "leakage_auc")
     if found.may_be_mimicked:
         is_shown[Threat.MEMBERSHIP] = None
     if found.is_of_texts:
@@ -30,7 +30,7 @@ def outcomes(found: Findings, inspection: Inspection | None) -> dict[Threat, Out
             None if could_regurgitate(row) else False
         )
     if metric := metric_of_labels(row):
-        is_shown[Threat.LABELS] = row.get(f"{metric}_low", 0) > 0.5 or (None if could_read_low(row, metric) else False)
+        is_shown[Threat.LABELS] = row.get(f"{metric}_low", 0) > 0.5 or _if_ruled_out(row, metric)
     if inspection and (guesses := inspection.attributes):
         is_unsure = any(map(could_be_missed, guesses)) or bool(understating(row, "membership_auc"))
         is_shown[Threat.ATTRIBUTES] = any(each.leaks for each in guesses) or (None if is_unsure else False)
@@ -39,6 +39,10 @@ def outcomes(found: Findings, inspection: Inspection | None) -> dict[Threat, Out
         is_shown[Threat.EXFILTRATION] = is_held or (None if contents.unread else False)
     names = {True: Outcome.FOUND, False: Outcome.NOT_FOUND, None: Outcome.NOT_TESTED}
     return {threat: names[is_shown.get(threat)] for threat in Threat}
+
+
+def _if_ruled_out(row: Row, metric: str) -> bool | None:
+    return None if could_read_low(row, metric) or leaves_room(row, metric) else False
 
 
 def metric_of_labels(row: Row) -> str | None:

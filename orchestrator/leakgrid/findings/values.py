@@ -110,7 +110,7 @@ class Findings:
     kind: str
     axes: list[str]
     cells: list[Row]
-    """Every cell, finished or not."""
+    """Those that the gate judges: every cell, finished or not, or a search's chosen one on fresh repeats."""
     subgroups: list[list[Subgroup]]
     """Of each of those cells."""
     judged: list[Row]

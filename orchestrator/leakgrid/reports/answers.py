@@ -69,5 +69,5 @@ class Forecast(_OfASweep):
         return self._curve.at(int(n))
 
     def rows_for(self, limit: float) -> int | None:
-        """Return how many training rows are expected to meet the limit, or None if ten times those at hand aren't."""
+        """Return the training rows with which an audit should pass the limit, or None if ten times yours won't do."""
         return self._curve.rows_for(checked_limit("limit", limit), self.rows)

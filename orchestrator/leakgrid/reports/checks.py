@@ -52,6 +52,12 @@ def check(
             f"Both are {against.sweep.name} {against.sweep.id[:8]}, and nothing leaks more than itself. Give the two "
             "audits different names, or name the earlier one by its id, which leakgrid list shows."
         )
+    for results in (against, *(each.results for each in attempts)):
+        if results and results.sweep.study:
+            raise InputError(
+                f"{results.sweep.name} {results.sweep.id[:8]} is a study of models like yours, on parts of your rows, "
+                "and passes no gate. Check an audit of the model itself, by its id if they have the same name."
+            )
     other = judge(against) if against else None
     findings = [judge(each.results) if each.results else None for each in attempts]
     made, tables = [], []

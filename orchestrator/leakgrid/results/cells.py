@@ -79,6 +79,11 @@ def leak_size(row: Row) -> float:
     return 1 - row["leakage_auc"] if is_below_chance(row) else row["leakage_auc"]
 
 
+def reach_of(row: Row, metric: str) -> float:
+    """Return the most that an AUC or its mirror image could be. Without an interval, that is 1."""
+    return max(row.get(f"{metric}_high", 1), 1 - row.get(f"{metric}_low", 0))
+
+
 def idle_settings() -> dict[str, set[str]]:
     """Return for each method the settings that only other methods have."""
     own = {name: {f"train.{key}" for key in method.model_fields} for name, method in METHODS.items()}

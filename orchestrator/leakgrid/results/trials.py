@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.results.cells import ACCURACIES, ENDS, cell_row, understating
+from leakgrid.results.cells import ACCURACIES, ENDS, cell_row, reach_of, understating
 from leakgrid.results.subgroups import subgroups_of
 from leakgrid.spec.model import Search
 from leakgrid.store.records import PARAMS, UNCHANGED, CellRecord, Study
@@ -96,7 +96,7 @@ def _is_surely_under(cell: CellRecord, limit: float, study: Study | None) -> boo
     names = [name for name in ("leakage_auc", "person_leakage_auc") if name in row]
     if not study:
         floors = [each.floor(LEVEL / len(subgroups)) or 0 for each in subgroups]
-        return max(*(row.get(f"{name}_high", math.inf) for name in names), 0, *floors) <= limit
+        return max(*(reach_of(row, name) for name in names), *floors, 0) <= limit
 
     def in_an_audit(auc: float) -> float:
         return 0.5 + _AUDIT_FINDS * abs(auc - 0.5)

@@ -4,9 +4,9 @@ import contextlib
 import sqlite3
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from multiprocessing.connection import wait
 from typing import Any
@@ -25,7 +25,7 @@ from leakgrid.plans import description
 from leakgrid.plans.description import begin
 from leakgrid.plans.plan import Plan, make_plan
 from leakgrid.plans.rehearsal import rehearsed
-from leakgrid.processes.children import Child, Ended, Notice
+from leakgrid.processes.children import Child, Ended, Notice, run_child
 from leakgrid.reports.outputs import write_outputs
 from leakgrid.reports.sweep import Sweep
 from leakgrid.runs.progress import Display
@@ -36,10 +36,13 @@ from leakgrid.store.files import explaining_full_disk
 from leakgrid.store.home import Home, PathLike
 from leakgrid.store.ledger import Ledger
 from leakgrid.store.locks import holding
+from leakgrid.store.records import SweepRecord
 from leakgrid.tracking import FAIL_FAST, RunPages
 from leakgrid.words.leak import alarms
 from leakgrid_workers.base.errors import InputError, LeakgridError
 from leakgrid_workers.data.download import download
+
+_UNPUBLISHED = "MLflow is not up to date: {}\nThe results are safe in the ledger, and `leakgrid sync` publishes them."
 
 
 class Start(Enum):
@@ -106,7 +109,7 @@ def prepare(
 
     with contextlib.suppress(LeakgridError):  # a spec that can't be read has no name
         named = load(spec, [each for each in overrides if each.startswith("name=")])
-        record_start(home, str(named.values.get("name")), "a spec")
+        record_start(home, str(named.values.get("name")))
     return with_precision(rehearsed(with_data(planner, home), home), home, cluster)
 
 
@@ -187,6 +190,20 @@ def run_plan(
     return Finished(sweep, display.models_trained, failures, "".join(unpublished), parent_run)
 
 
+def publish_stored(home: Home, sweeps: list[SweepRecord], are_named: bool) -> Iterator[Notice]:
+    """Write the sweeps' reports again, and bring their runs in MLflow up to date."""
+    log, target = home.path / "logs" / "sync.log", "leakgrid.tracking.publisher:sync"
+    return run_child(target, log, FAIL_FAST, home=home, sweeps=sweeps, uri=home.tracking_uri, are_named=are_named)
+
+
+def published_again(finished: Finished, home: Home) -> Finished:
+    try:
+        list(publish_stored(home, [finished.sweep._stored().sweep], are_named=False))
+    except LeakgridError as error:
+        return replace(finished, unpublished=_UNPUBLISHED.format(error))
+    return replace(finished, unpublished="")
+
+
 def _settled_here(plan: Plan, home: Home, ledger: Ledger, display: Display, tally: Tally) -> bool:
     """Return False if some jobs are left for Ray. What was done until then is stored."""
 
@@ -231,8 +248,7 @@ def _follow(
                 continue
             children.remove(child)
             if event.error and child is publisher:
-                advice = "The results are safe in the ledger, and `leakgrid sync` publishes them."
-                unpublished.append(f"MLflow is not up to date: {event.error}\n{advice}")
+                unpublished.append(_UNPUBLISHED.format(event.error))
                 display.show(Notice(unpublished[-1], warning=True))
             if child is awaited:
                 return event.error

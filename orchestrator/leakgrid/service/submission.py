@@ -13,6 +13,7 @@ from leakgrid.spec.document import Document
 from leakgrid.spec.inputs import Inputs
 from leakgrid.spec.sources import load
 from leakgrid.spec.validation import spec_name
+from leakgrid.store.attempts import record_start
 from leakgrid.store.home import Home
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.base.version import source_digest
@@ -52,6 +53,7 @@ def unwrap(content: bytes, home: Home) -> Plan:
         )
     origin, values, places, folder, shell_folder = pickle.loads(described)
     document = replace(Document(origin, values, places), folder=Path(folder), shell_folder=Path(shell_folder))
+    record_start(home, spec_name(document))
     if opened:
         return plan_document(document, Inputs(home, opened=pickle.loads(gzip.decompress(opened))))
     return rehearsed(plan_document(document, Inputs(home)), home)

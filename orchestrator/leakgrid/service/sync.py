@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from leakgrid.engine.tally import destination, read_tally
-from leakgrid.processes.children import run_child
 from leakgrid.reports.sweep import find_sweep
+from leakgrid.runs.coordinator import publish_stored
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
-from leakgrid.tracking import FAIL_FAST
 from leakgrid_workers.base.errors import InputError
 
 
@@ -28,7 +27,4 @@ def publish_missing(home: Home, name: str | None) -> Iterator[str]:
         yield "MLflow is up to date."
         return
     home.create()
-    log = home.path / "logs" / "sync.log"
-    target = "leakgrid.tracking.publisher:sync"
-    for notice in run_child(target, log, FAIL_FAST, home=home, sweeps=sweeps, uri=uri, are_named=bool(name)):
-        yield notice.text
+    yield from (notice.text for notice in publish_stored(home, sweeps, are_named=bool(name)))

@@ -58,8 +58,8 @@ class Attempt:
             ledger.save_attempt(self._record)
 
 
-def record_start(home: Home, name: str, source: str) -> None:
+def record_start(home: Home, name: str) -> None:
     """Enter an attempt with no result, which stays the latest unless its spec gets as far as running."""
-    with open_ledger(home) as ledger:
+    with suppress(LeakgridError), open_ledger(home) as ledger:  # a new home has no pass to spoil
         if name in ledger.latest_sweeps():
-            ledger.save_attempt(AttemptRecord(f"attempt-{uuid.uuid4().hex}", name, source, now := time.time(), now))
+            ledger.save_attempt(AttemptRecord(f"attempt-{uuid.uuid4().hex}", name, "a spec", now := time.time(), now))

@@ -16,7 +16,7 @@ from leakgrid.plans.winner import floor_verdicts, winner_plan
 from leakgrid.reports.outputs import Answered
 from leakgrid.results.cells import ACCURACIES, results_table
 from leakgrid.results.trials import frontier_table
-from leakgrid.runs.coordinator import Finished, prepare, run_plan
+from leakgrid.runs.coordinator import Finished, prepare, published_again, run_plan
 from leakgrid.runs.progress import Display
 from leakgrid.spec.model import Search
 from leakgrid.store.database import open_ledger
@@ -138,7 +138,7 @@ def search_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str,
     if table["chosen"].any():
         again = winner_plan(plan, table.index[0])
         runs.append(run_timed(again, home, display, cluster))
-        runs[0].sweep.report()  # again, now that it can give the fresh numbers
+        runs[0] = published_again(runs[0], home)  # now that its answer can give the fresh numbers
         (row,) = plain_rows(_table(home, again.sweep_id, search).drop(columns=_OF_RANKING, errors="ignore"))
         if row["status"] == "finished":
             floors, stored = floor_verdicts(row, search), runs[0].sweep._stored()

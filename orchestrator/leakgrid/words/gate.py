@@ -24,7 +24,8 @@ _WHY = {
     Cause.TOO_WEAK: "There were no reference models, and the weak attacks can prove a leak but never its absence. Add "
     "references, or accept the loss attack by name, with a limit on membership_auc.",
     Cause.IN_A_SUBGROUP: "It is surely over that for the rows with {by} = {group}, where it is at least {floor:.3g}.",
-    Cause.NO_RESULT: "This attempt has no result. It was refused or stopped, or is still running, or found no remedy.",
+    Cause.NO_RESULT: "This attempt has no result. It was refused or stopped, or is still running, or its search "
+    "found nothing.",
     Cause.NO_CONTEXT: "A secret is in none of the texts, so it could read too low. Give it with what comes before it.",
     Cause.OVERSTATED: "The other sweep's leakage may be overstated, since it is flagged {flag}.",
 }

@@ -100,16 +100,15 @@ def _forecast(found: Findings, study: Study) -> tuple[list[str], list[str]]:
     improve = (
         f"Look for training settings that leak less: `leakgrid.improve(model, train, test, max_leakage={limit:g})`."
     )
+    shown = f"for an audit with as many test rows to show a leakage AUC under {limit:g}"
     if needed is None:
-        first = f"More data is not expected to bring the leakage AUC under {limit:g}, even with {REACH} times the rows."
+        first = f"Even {REACH} times the training rows are not expected to be enough {shown}."
         steps = [improve]
     elif needed <= study.rows:
-        first = (
-            f"With the {study.rows:,} training rows at hand, the leakage AUC is expected to be under {limit:g} already."
-        )
+        first = f"The {study.rows:,} training rows at hand are expected to be enough already {shown}."
         steps = ["Audit the model itself before you rely on that: `leakgrid.audit(model, train, test)`."]
     else:
-        first = f"About {needed:,} training rows are expected to bring the leakage AUC under {limit:g}."
+        first = f"About {needed:,} training rows are expected to be enough {shown}."
         steps = ["Audit the model again once it has more rows, since a forecast passes no gate.", improve]
     now, *later = (curve.at(n) for n in (study.rows, 4 * study.rows, most))
     figures = f"It is about {now.leakage_auc:.3f} at the {study.rows:,} rows at hand, where 0.5 is guessing."

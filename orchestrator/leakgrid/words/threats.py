@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from leakgrid.findings.gate import checks
+from leakgrid.findings.leak import leaves_room
 from leakgrid.findings.threats import (
     MANY_IN_SMALL_LEAVES,
     Outcome,
@@ -44,7 +45,7 @@ def threat_rows(found: Findings, cell: CellRecord) -> list[dict[str, str]]:
         name, access = _THREATS[threat]
         access = _OF_TEXTS.get(threat, access) if found.is_of_texts else access
         access += _LIKE_MODELS * (threat in (Threat.MEMBERSHIP, Threat.LABELS) and "references" in row)
-        said = {"outcome": _OUTCOMES[outcome], "reason": _reason(threat, found, inspection)}
+        said = {"outcome": _OUTCOMES[outcome], "reason": _reason(threat, outcome, found, inspection)}
         rows.append({"threat": name, **said, "the attacker": f"{access}." * (outcome != Outcome.NOT_TESTED)})
     return rows
 
@@ -54,7 +55,7 @@ def summary(rows: list[dict[str, str]]) -> str:
     return f"The tests found {found or 'none'} of these {len(rows)} threats. They left {untested} untested."
 
 
-def _reason(threat: Threat, found: Findings, inspection: Inspection | None) -> str:
+def _reason(threat: Threat, outcome: Outcome, found: Findings, inspection: Inspection | None) -> str:
     (row,) = found.cells
     if found.is_of_texts and threat == Threat.REGURGITATION:
         return f"{texts.regurgitation(row)} {texts.secrets(row)}".strip()
@@ -64,6 +65,8 @@ def _reason(threat: Threat, found: Findings, inspection: Inspection | None) -> s
         if not (metric := "leakage_auc" if threat == Threat.MEMBERSHIP else metric_of_labels(row)):
             return "It needs the model's classes, and the audit has only numbers."
         doubt = " The cautions say why that could be too low." * could_read_low(row, metric)
+        is_open = leaves_room(row, metric) and outcome == Outcome.NOT_TESTED
+        doubt += " More rows are needed to rule out a leak." * is_open
         doubt = " The two sets differ even without the model, which distorts that." if found.may_be_mimicked else doubt
         return f"The attack's AUC is {ranged(row, metric, '.3f')}, where 0.5 is guessing.{doubt}"
     if threat == Threat.ATTRIBUTES:
