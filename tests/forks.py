@@ -18,11 +18,11 @@ import psutil
 
 from leakgrid import LeakgridError
 from leakgrid.engine.looks import settle_sweep
-from leakgrid.engine.runner import LocalRunner
 from leakgrid.processes import children
 from leakgrid.runs import coordinator, reuse
 from leakgrid.spec import inputs
 from leakgrid.store.database import open_ledger
+from plain_loop import LocalRunner
 
 START_FOR_REAL = inputs._start
 _SERVER = multiprocessing.get_context("forkserver")

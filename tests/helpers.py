@@ -20,7 +20,7 @@ import psutil
 
 import forks
 from leakgrid.engine.looks import settle_sweep
-from leakgrid.engine.runner import LocalRunner, Result, Supplies, run_jobs
+from leakgrid.engine.runner import Result, Supplies, run_jobs
 from leakgrid.findings.gate import checks
 from leakgrid.findings.judge import judge
 from leakgrid.plans.description import begin
@@ -40,6 +40,7 @@ from leakgrid_workers.families.registry import resolve
 from leakgrid_workers.jobs.job import Job, Outcome, execute
 from leakgrid_workers.settings.methods import train_config
 from leakgrid_workers.signals import Signals
+from plain_loop import LocalRunner
 
 CHECKOUT = Path(__file__).parent.parent
 LEAKGRID = [str(Path(sys.executable).with_name("leakgrid"))]

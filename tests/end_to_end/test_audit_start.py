@@ -19,13 +19,13 @@ from helpers import wait_for
 from leakgrid import LeakgridError
 from leakgrid.engine import forked
 from leakgrid.engine.looks import settle_sweep
-from leakgrid.engine.runner import LocalRunner
 from leakgrid.plans.description import begin
 from leakgrid.processes.children import Notice
 from leakgrid.reports.sweep import Sweep
 from leakgrid.runs import audits, coordinator
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
+from plain_loop import LocalRunner
 
 X, Y = make_classification(300, 8, flip_y=0.2, random_state=0)
 SIDES = (X[:150], Y[:150]), (X[150:], Y[150:])

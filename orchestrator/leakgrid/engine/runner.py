@@ -85,34 +85,6 @@ class Runner(Protocol):
         """How many items can run at once."""
 
 
-class LocalRunner:
-    """Runs jobs one after another on this process's CPU, with no Ray. `cargo` is `Plan.cargo`."""
-
-    def __init__(self, cargo: dict[Any, Any]) -> None:
-        self._cargo, self._waiting = cargo, list[Item]()
-
-    def run(self, items: list[Item], supply: Supply) -> RunEvents:
-        for pack in pack_items(items, CPU_PACK_SECONDS, slots=1):
-            supplied = {item: supply(item) for item in pack}
-            yield from (each for each in supplied.values() if isinstance(each, Result))
-            needed = {item: each for item, each in supplied.items() if isinstance(each, Supplies)}
-            self._waiting = list(needed)
-            for report in run_jobs([(item.unit.job, each) for item, each in needed.items()], self._cargo.get, "cpu"):
-                if isinstance(report, Update):
-                    yield Advance(self._waiting[0], report)
-                else:
-                    yield Result(self._waiting.pop(0), *report)
-
-    def abandon(self, is_wanted: Callable[[Item], bool]) -> None:
-        """Its packs are short, and so are left to finish."""
-
-    def running(self) -> list[Item]:
-        return self._waiting[:1]
-
-    def slots(self, on_gpu: bool) -> int:
-        return 1
-
-
 def run_jobs(jobs: list[tuple[Job, Supplies]], fetch: Callable[[Any], Any], device: str) -> Iterator[Update | Report]:
     """Run the jobs in turn, each ending with its report. `fetch` gives a value of `Plan.cargo` by its key."""
     stacks = Stacks([(job, supplies.weights is None, supplies.checkpointing) for job, supplies in jobs])

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -115,27 +116,7 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
     audit = AuditConfig.model_construct(
         references=references.count, attacks=attacks_for(usable, references.count), by=tuple(scored.subgroups)
     )
-    variant = Variant(
-        axes={},
-        data=data,
-        model=model,
-        train=TrainConfig(),
-        audit=audit,
-        release=NO_NOISE,
-        repeats=1,
-        seed=0,
-        epsilon=(0,),
-    )
-    recipe = Recipe(
-        trainer=model.family(data),
-        data=data,
-        model=model,
-        method=make_method("standard"),
-        seed=0,
-        n=n,
-        epsilon=0,
-        threads=1,
-    )
+    variant, recipe = own_training(data, model, audit, n, axes={}, repeats=1, seed=0)
 
     signals, (names_key, names) = pack(own.flatten(), compress=False), names_of(scored)
     given = pack(references.given, compress=False) if references.given else b""
@@ -159,6 +140,17 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
     blobs: Blobs = {("signals", cell.signals_key): signals, ("names", cell.names_key): names}
     blobs |= {("signals", cell.given_key): given} if given else {}
     return Plan(spec, [cell], {data: source}, {}, attachments, tuple(remarks)), blobs
+
+
+def own_training(
+    data: GivenData, model: GivenModel, audit: AuditConfig, n: int, axes: dict[str, Any], repeats: int, seed: int
+) -> tuple[Variant, Recipe]:
+    """A user's own model trains in its own way, so leakgrid adds no setting, adversary or noise."""
+    shared: dict[str, Any] = {"data": data, "model": model, "seed": seed}
+    return (
+        Variant(axes=axes, train=TrainConfig(), audit=audit, release=NO_NOISE, repeats=repeats, epsilon=(0,), **shared),
+        Recipe(trainer=model.family(data), method=make_method("standard"), n=n, epsilon=0, threads=1, **shared),
+    )
 
 
 def names_of(scored: Scored) -> tuple[str, bytes]:

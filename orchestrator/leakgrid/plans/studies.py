@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.plans.existing import Blobs, References, names_of
+from leakgrid.plans.existing import Blobs, References, names_of, own_training
 from leakgrid.plans.plan import Cell, Plan, digest
 from leakgrid.plans.winner import fresh_seed, winner_name
 from leakgrid.spec.audit import AuditConfig
-from leakgrid.spec.model import Resources, Search, Spec, Variant
+from leakgrid.spec.model import Resources, Search, Spec
 from leakgrid.store.records import PARAMS, UNCHANGED, Study
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.references import GivenPool
 from leakgrid_workers.existing.scored import Scored
 from leakgrid_workers.settings.existing import GivenData, GivenModel
-from leakgrid_workers.settings.methods import make_method
-from leakgrid_workers.settings.recipe import TRAINING_VERSION, Recipe
-from leakgrid_workers.settings.train import NO_NOISE, TrainConfig
+from leakgrid_workers.settings.recipe import TRAINING_VERSION
+from leakgrid_workers.settings.train import TrainConfig
 from leakgrid_workers.signals import SIGNALS_VERSION, Scoring
 
 FEWEST_ROWS = 25
@@ -143,27 +142,7 @@ def _plan(
     cells: list[Cell] = []
     for n, params, axes in points:
         model = own.model_copy(update={"params": params})
-        variant = Variant(
-            axes=axes,
-            data=data,
-            model=model,
-            train=TrainConfig(),
-            audit=audit,
-            release=NO_NOISE,
-            repeats=repeats,
-            seed=seed,
-            epsilon=(0,),
-        )
-        recipe = Recipe(
-            trainer=model.family(data),
-            data=data,
-            model=model,
-            method=make_method("standard"),
-            seed=seed,
-            n=n,
-            epsilon=0,
-            threads=1,
-        )
+        variant, recipe = own_training(data, model, audit, n, axes, repeats, seed)
         key = digest(TRAINING_VERSION, training.fingerprint, pool.fingerprint, recipe.model_dump(exclude_none=True))
         point = {"n": n, "epsilon": 0.0, "method": "standard", **axes}
         cells.append(StudyCell(point, variant, recipe, Scoring(epsilon=0), key, str(SIGNALS_VERSION), names_key))

@@ -1,7 +1,6 @@
 """The routes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib import metadata
 from typing import Annotated, Any, Protocol
 
@@ -11,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException as AnyHttpError
 
-from leakgrid_theory import Measurement, bayes_accuracy, overlay, tables
+from leakgrid_theory import Measurement, Overlay, bayes_accuracy, overlay, tables
 from leakgrid_theory._sums import TooMuchWork, budget
 from leakgrid_theory.service import schemas
 from leakgrid_theory.service.server import Guard, problem, refusal
@@ -65,11 +64,11 @@ def create_app(
         return sweeps.entries()
 
     @router.get("/sweeps/{sweep_id}", responses={404: unreadable, 409: unreadable})
-    def sweep_overlay(sweep_id: str) -> schemas.Overlay:
+    def sweep_overlay(sweep_id: str) -> Overlay:
         """The overlay of a sweep's finished cells."""
         if (measurements := sweeps.measurements(sweep_id)) is None:
             raise HTTPException(404, "There is no such sweep")
-        return schemas.Overlay(**asdict(overlay(measurements)))
+        return overlay(measurements)
 
     app.include_router(router)
 
@@ -138,8 +137,8 @@ def gap_map(query: Annotated[schemas.MapQuery, Query()]) -> schemas.Map:
     return schemas.Map.model_validate({"model": vars(model), **{name: _known(v) for name, v in vars(found).items()}})
 
 
-def lay_over(body: schemas.OverlayBody) -> schemas.Overlay:
+def lay_over(body: schemas.OverlayBody) -> Overlay:
     """Predictions for measured points, their residuals in standard errors, and a verdict on them all."""
     model = vars(body.model())
     with budget(MAX_TERMS):
-        return schemas.Overlay(**asdict(overlay(Measurement(**vars(point), **model) for point in body.points)))
+        return overlay(Measurement(**vars(point), **model) for point in body.points)

@@ -1,10 +1,10 @@
 """Requests and responses. A number that is infinite or undefined goes out as null."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from leakgrid_theory._overlay import Method, Metric, PointVerdict, Verdict
+from leakgrid_theory._overlay import Method, Metric
 from leakgrid_theory.tables import CurveMetric, Model
 
 MAX_VALUES = 100_000
@@ -138,22 +138,6 @@ class OverlayBody(ModelFields):
     model_config = ConfigDict(strict=True)
 
     points: Annotated[list[Point], Field(min_length=1, max_length=MAX_MEASUREMENTS)]
-
-
-class Residual(BaseModel):
-    measurement: dict[str, Any]
-    prediction: float | None
-    standard_error: float | None
-    residual: Annotated[float | None, Field(description="In standard errors.")]
-    limit: float | None
-    verdict: PointVerdict
-    note: str
-
-
-class Overlay(BaseModel):
-    verdict: Verdict
-    summary: str
-    points: list[Residual]
 
 
 class SweepEntry(BaseModel):

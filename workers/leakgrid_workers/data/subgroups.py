@@ -29,13 +29,13 @@ class Subgroups:
     """For each example's id, the position of its subgroup's name."""
 
     @classmethod
-    def of(cls, column: str, values: Any, are_categories: bool = False) -> Self:
+    def of(cls, column: str, values: Any) -> Self:
         """Each value is a subgroup, and so are the missing ones. Many different numbers are cut into quarters."""
         import pandas as pd  # slow to import
 
         series = pd.Series(values).infer_objects()
         are_numbers = series.dtype.kind in "fiu"
-        if are_numbers and series.nunique() > _MOST_NUMBERS and not are_categories:
+        if are_numbers and series.nunique() > _MOST_NUMBERS:
             names, codes = _quarters(series.to_numpy(np.float64, na_value=np.nan))
         else:
             codes, distinct = pd.factorize(series if are_numbers else series.astype("string"), sort=True)

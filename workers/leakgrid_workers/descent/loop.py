@@ -16,12 +16,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid_workers.base.arrays import Arrays
 from leakgrid_workers.base.errors import NumericalError
+from leakgrid_workers.base.generators import preserved
 from leakgrid_workers.base.updates import Checkpointing, Update
 from leakgrid_workers.descent.adversary import log_odds
 from leakgrid_workers.descent.resident import Resident
 from leakgrid_workers.descent.steps import Batches, Training, row_loss
 from leakgrid_workers.networks.own.hidden_state import hidden_state
-from leakgrid_workers.networks.runtime import preserved
 from leakgrid_workers.settings.methods import Step
 from leakgrid_workers.settings.own_models import OwnNetwork
 from leakgrid_workers.settings.recipe import Recipe

@@ -17,10 +17,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.base.seeds import Stream, secret_normal
 from leakgrid_workers.descent.resident import Resident
 from leakgrid_workers.descent.row_gradients import Losses, Way, by_layer, quickest, shaped, sums_to, trainable
-from leakgrid_workers.networks.runtime import awakened, evaluating, room_on, seeded, upload
+from leakgrid_workers.networks.runtime import awakened, evaluating, room_on, upload
 from leakgrid_workers.settings.recipe import Recipe
 from leakgrid_workers.signals import ACCOUNT
 

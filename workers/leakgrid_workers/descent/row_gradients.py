@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.nn import functional
 
-from leakgrid_workers.networks.runtime import seeded
+from leakgrid_workers.base.generators import seeded
 
 Losses = Callable[[Callable[[Tensor], Tensor], Tensor, Tensor], Tensor]
 """Takes a model, inputs and labels to a loss for each row."""

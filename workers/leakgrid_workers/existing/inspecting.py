@@ -14,6 +14,7 @@ from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.attributes import columns_of, guesses
 from leakgrid_workers.existing.contents import contents_of
 from leakgrid_workers.existing.in_memory import Handed, blaming
+from leakgrid_workers.existing.overlap import row_hashes
 from leakgrid_workers.existing.scored import Scored
 from leakgrid_workers.outputs.calls import askable
 from leakgrid_workers.outputs.streams import Stream
@@ -51,8 +52,7 @@ def fingerprinted(scored: Scored, table: Any = None) -> Inspection:
     """A model's pickle differs from one saving to the next, so it is known by what it says of these rows."""
     rows: list[Any] = [scored.y, scored.member]
     if isinstance(table, pd.DataFrame):
-        texts = {name: str for name, kind in table.dtypes.items() if kind == np.dtype(object)}
-        rows.append(pd.util.hash_pandas_object(table.astype(texts), index=False).to_numpy())
+        rows.append(row_hashes(table))
     elif table is not None:
         rows += [table.data, table.indices, table.indptr] if sparse.issparse(table) else [table]
     return Inspection(_sha256([scored.outputs.values]), _sha256(rows))

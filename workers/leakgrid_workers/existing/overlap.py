@@ -43,7 +43,7 @@ def copies(table: Any, y: Array, member: Array) -> Array:
     Where rows can take only a few values, twins are what the population is like. Training rows then have them as often,
     and they differ in their labels as other rows do. Copies are too many to be luck, and agree in their labels.
     """
-    _, first, kinds = np.unique(_hashes(table), return_index=True, return_inverse=True)
+    _, first, kinds = np.unique(row_hashes(table), return_index=True, return_inverse=True)
     whole = pd.Series(kinds * len(y) + pd.factorize(y)[0])
     is_copy, twins = ~member & np.isin(whole, whole[member]), whole[member].duplicated(keep=False).mean()
     # Twins come in clusters, which adds to the binomial's variance, and so the test is a strict one.
@@ -65,7 +65,7 @@ def repeated_rows(table: Any, y: Array, member: Array) -> Array | None:
 
     A row that two people could well have is its own first.
     """
-    kinds, own = pd.DataFrame({"x": _hashes(table), "y": y, "member": member}), np.flatnonzero(member)
+    kinds, own = pd.DataFrame({"x": row_hashes(table), "y": y, "member": member}), np.flatnonzero(member)
     if kinds[member].duplicated().mean() < REPEATED_FROM:
         return None
     # In one half, only the copies of rows in the other can be seen, and those are about half of them.
@@ -96,7 +96,7 @@ def _log_chances(table: Any) -> Array:
     return found
 
 
-def _hashes(table: Any) -> Array:
+def row_hashes(table: Any) -> Array:
     if isinstance(table, pd.DataFrame):
         texts = {name: str for name, kind in table.dtypes.items() if kind == np.dtype(object)}
         return pd.util.hash_pandas_object(table.astype(texts), index=False).to_numpy()

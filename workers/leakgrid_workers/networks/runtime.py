@@ -1,12 +1,10 @@
-"""What surrounds a module as it runs: the global random generators, its mode, and uploads to its device."""
+"""What surrounds a module as it runs: its mode, and uploads to its device."""
 
 import copy
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,29 +14,6 @@ _Module = TypeVar("_Module", bound=nn.Module)
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 _BYTES_A_SHARE = 8 * 10**9
 """A CPU's batch takes under 2 GB, and four tasks may share a card."""
-
-
-@contextmanager
-def preserved(device: str = "cpu") -> Iterator[None]:
-    """Put the global generators back afterwards, whatever is drawn from them inside this."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.startswith("cuda") else []):
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-
-
-@contextmanager
-def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
-    with preserved(device):
-        torch.default_generator.manual_seed(seed)
-        if device.startswith("cuda"):
-            torch.cuda.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        yield
 
 
 def upload(array: Array, device: torch.device) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
-from leakgrid_workers.networks.runtime import seeded
+from leakgrid_workers.base.generators import seeded
 
 
 def unsaved_buffers(model: nn.Module) -> dict[str, Tensor]:

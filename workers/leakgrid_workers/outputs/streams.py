@@ -1,9 +1,8 @@
 """Rows that come from a torch `Dataset` or `DataLoader`. They are read a batch at a time, and never held together."""
 
 import copy
-import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -13,6 +12,7 @@ import numpy as np
 
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.outputs.containers import Inputs, as_numpy, count_rows, like, take
 from leakgrid_workers.outputs.sketches import has_content, sketch
 
@@ -58,7 +58,7 @@ class Stream:
         workers = {name: getattr(given, name) for name in ("num_workers", "worker_init_fn", "multiprocessing_context")}
         if isinstance(given.dataset, data.IterableDataset):
             return cls(given.dataset, None, given.batch_size, given.collate_fn, workers)
-        with _seeded(0):
+        with seeded(0):
             size = given.batch_size or len(next(iter(given.batch_sampler), [0]))
             rows = _rows_drawn(given)
         return cls(given.dataset, rows, min(size, len(rows)), given.collate_fn, workers)
@@ -115,7 +115,7 @@ class Stream:
             full = np.resize(self.rows, (-(-len(self) // self.size), self.size)).tolist()
             loader = DataLoader(self.dataset, batch_sampler=full, collate_fn=collate, **self.workers)
         left = np.inf if self.rows is None else len(self)
-        with _seeded(seed):
+        with seeded(seed):
             for batch in chain.from_iterable(loader) if self.size else (_batch(each, None) for each in loader):
                 if left > 0:
                     yield replace(batch, kept=int(min(batch.size, left)))
@@ -124,23 +124,6 @@ class Stream:
     def first_inputs(self) -> Any:
         with closing(replace(self, workers={}).batches()) as batches:  # type: ignore[type-var]
             return next(batches).x
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """The user's own random numbers then go on as if nothing had been drawn."""
-    import torch
-
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
-        torch.set_rng_state(before[2])
 
 
 def _rows_drawn(loader: Any) -> Array:

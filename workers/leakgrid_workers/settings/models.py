@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -23,6 +24,10 @@ class ModelConfig(Config):
     @abstractmethod
     def family(self, data: DataConfig) -> str:
         """The name in `FAMILIES` of the family that trains and scores this model."""
+
+    def imported(self) -> AbstractContextManager[None]:
+        """Make any code of the user's importable for a while."""
+        return nullcontext()
 
     def objection(self, data: DataConfig) -> str | None:
         """Why this model can't be trained on these data, if it can't."""

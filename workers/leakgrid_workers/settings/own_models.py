@@ -1,6 +1,7 @@
 """The settings of models that are not built in, and what a trial batch finds out about them."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -110,6 +111,9 @@ class OwnModel(ModelConfig):
     @property
     def is_rehearsed(self) -> bool:
         return not isinstance(self.settings, Backbone)  # whose trial is all that it is ever asked for
+
+    def imported(self) -> AbstractContextManager[None]:
+        return self.code.imported() if self.code else super().imported()
 
     def trial(self, data: DataConfig) -> Trial:
         return next(trial for trial in self.trials if trial.shapes == (data.input_shape, data.outputs))

@@ -5,7 +5,7 @@ Its outputs for all its rows stand in for weights, so an audit never unpickles a
 
 import contextlib
 import pickle
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
@@ -28,7 +28,7 @@ from leakgrid_workers.signals import Scoring, Signals
 def train(work: Work) -> Trained:
     (rows,), data = work.rows, work.recipe.data
     seed = int(work.recipe.generator(Stream.INITIAL_WEIGHTS, work.first).integers(2**31))
-    with _imported(work), ExitStack() as limits:
+    with work.recipe.model.imported(), ExitStack() as limits:
         recipe, threads = _recipe(work), work.recipe.threads
         limits.enter_context(on_threads(threads))  # only now, since the recipe may load another library
         model = fitted(recipe, _inputs(work)[: rows.n], rows.y[: rows.n].copy(), seed, threads)
@@ -46,7 +46,7 @@ def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
 def rebuild(work: Work, weights: Arrays) -> Any:
     if "pickle" not in weights:
         raise InputError("What model.fit returned can't be pickled, so only its predictions were kept.")
-    with _imported(work):
+    with work.recipe.model.imported():
         return pickle.loads(weights["pickle"].tobytes())
 
 
@@ -62,8 +62,3 @@ def _recipe(work: Work) -> Any:
         return config.code.factory()
     assert isinstance(config, Estimator)
     return config.build()
-
-
-def _imported(work: Work) -> AbstractContextManager[None]:
-    config = work.recipe.model
-    return config.code.imported() if isinstance(config, OwnEstimator) and config.code else contextlib.nullcontext()

@@ -1,7 +1,7 @@
 """Neural networks."""
 
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import nn
 
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.base.seeds import Stream
 from leakgrid_workers.base.updates import Update
 from leakgrid_workers.descent.loop import fit
@@ -19,7 +20,7 @@ from leakgrid_workers.families.neural.robustness import attack, resident
 from leakgrid_workers.fisher.proxy import proxy_eta
 from leakgrid_workers.networks.built_in import Classifier, Rescale, build
 from leakgrid_workers.networks.own.modules import Wrapped, network, train_by_loop
-from leakgrid_workers.networks.runtime import placed, seeded
+from leakgrid_workers.networks.runtime import placed
 from leakgrid_workers.networks.state import check_reloaded, load_state, outputs_twice, stored_state, unsaved_buffers
 from leakgrid_workers.outputs.modules import in_full_precision, use_full_precision
 from leakgrid_workers.outputs.views import other_views
@@ -38,12 +39,12 @@ def train(work: Work) -> Generator[Update, None, Trained]:
     def outputs_of(model: Classifier | Wrapped) -> Array:
         return outputs_twice(lambda: data.map(model, lambda x, y: model(x), slice(_CHECKED_ROWS)), work.device)
 
-    with _imported(work), seeded_for(work, Stream.INSIDE_THE_MODEL):
+    with work.recipe.model.imported(), seeded_for(work, Stream.INSIDE_THE_MODEL):
         model = initial_model(work)
         before_training = unsaved_buffers(model)
         curves, account = split_off_account((yield from _fit(model, data, work)))
         weights, expected = stored_state(model, before_training), outputs_of(model)
-    with _imported(work):
+    with work.recipe.model.imported():
         load_state(reloaded := initial_model(work), weights)
         check_reloaded(expected, outputs_of(reloaded))
     return Trained(weights | account, curves)
@@ -62,14 +63,14 @@ def _fit(model: Classifier | Wrapped, data: Resident, work: Work) -> Generator[U
 
 
 def rebuild(work: Work, weights: Arrays) -> nn.Module:
-    with _imported(work), in_full_precision():  # this runs in the user's process
+    with work.recipe.model.imported(), in_full_precision():  # this runs in the user's process
         load_state(model := initial_model(work), split_off_account(weights)[0])
     is_as_written = isinstance(model, Wrapped) and isinstance(model.prepare, nn.Identity) and work.recipe.data.labels
     return (model.get_submodule("inner") if is_as_written else model).eval()
 
 
 def noisy(work: Work, weights: Arrays) -> Arrays:
-    with _imported(work), in_full_precision():
+    with work.recipe.model.imported(), in_full_precision():
         fresh = stored_state(model := initial_model(work), {})
         _load_with_noise(model, work, split_off_account(weights)[0])
     buffers = {name for name, _ in model.named_buffers(remove_duplicate=False)} & weights.keys()
@@ -94,7 +95,7 @@ def _load_with_noise(model: Classifier | Wrapped, work: Work, weights: Arrays) -
 
 def score(work: Work, weights: Arrays, scoring: Scoring | None) -> Signals:
     weights, account = split_off_account(weights)
-    with _imported(work), seeded_for(work, Stream.INSIDE_THE_MODEL):
+    with work.recipe.model.imported(), seeded_for(work, Stream.INSIDE_THE_MODEL):
         model, data = initial_model(work), resident(work)
         _load_with_noise(model, work, weights)
         logits = data.logits(model)
@@ -146,8 +147,3 @@ def initial_model(work: Work) -> Classifier | Wrapped:
 
 def seeded_for(work: Work, stream: Stream) -> AbstractContextManager[None]:
     return seeded(int(work.recipe.generator(stream, work.first).integers(2**63)), work.device)
-
-
-def _imported(work: Work) -> AbstractContextManager[None]:
-    model = work.recipe.model
-    return model.code.imported() if isinstance(model, OwnNetwork) and model.code else nullcontext()

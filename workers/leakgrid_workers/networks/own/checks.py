@@ -9,8 +9,8 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.networks.own.modules import Wrapped
-from leakgrid_workers.networks.runtime import seeded
 from leakgrid_workers.settings.own_models import Shapes, Trial
 
 ROWS = 7

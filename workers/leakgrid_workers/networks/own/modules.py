@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.networks.built_in import Rescale
-from leakgrid_workers.networks.runtime import seeded, upload
+from leakgrid_workers.networks.runtime import upload
 from leakgrid_workers.outputs.modules import logits_in
 from leakgrid_workers.settings.own_models import Architecture, Backbone, PythonModel, Shapes, Torchvision
 from leakgrid_workers.user_code.code import Code

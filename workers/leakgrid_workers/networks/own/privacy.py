@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.networks.own.hidden_state import hidden_state
-from leakgrid_workers.networks.runtime import awakened, seeded
+from leakgrid_workers.networks.runtime import awakened
 
 _SMOOTH = """
     add sub rsub mul div neg mm bmm addmm baddbmm convolution sum mean var var_mean cumsum pow rsqrt exp log sin cos erf

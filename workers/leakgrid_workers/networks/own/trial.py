@@ -19,12 +19,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.base.errors import InputError
+from leakgrid_workers.base.generators import seeded
 from leakgrid_workers.data.samples import Sample
 from leakgrid_workers.networks.own.checks import ROWS, check_fresh, examine, take_two_steps
 from leakgrid_workers.networks.own.hidden_state import hidden_state
 from leakgrid_workers.networks.own.modules import Embedding, Wrapped, network, train_by_loop
 from leakgrid_workers.networks.own.privacy import privacy_traits
-from leakgrid_workers.networks.runtime import seeded
 from leakgrid_workers.networks.state import check_reloaded, load_state, outputs_twice, stored_state, unsaved_buffers
 from leakgrid_workers.outputs.calls import predict
 from leakgrid_workers.outputs.fitting import fitted
