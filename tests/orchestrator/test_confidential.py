@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from hypothesis import assume, given
@@ -65,6 +66,32 @@ def test_a_rare_class_of_saved_predictions_is_not_named(tmp_path, columns):
     np.savez(tmp_path / "s.npz", seen=np.arange(200) < 100, y=labels, **saved)
     notes = read_saved(FileData(path=str(tmp_path / "s.npz")), Layout("seen", "y", "probabilities", columns))[2]
     assert (MARK in " ".join(notes), MARK in " ".join(map(without_values, notes))) == (True, False)
+
+
+def test_the_folders_of_a_partitioned_table_are_not_named(tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.r_[2, rng.integers(2, size=199)]
+    table = pd.DataFrame(0.3 * rng.dirichlet([1, 1, 1], 200) + 0.7 * np.eye(3)[y], columns=["p0", "p1", "p2"])
+    table = table.assign(seen=table.index < 100, y=np.array(["flu", "none", f"z {MARK}"])[y]).sample(
+        frac=1, random_state=0
+    )
+    table.to_parquet(tmp_path / "saved", partition_cols=["seen", "y"], basename_template="part-{i}.parquet")
+    layout = Layout("seen", "y", "probabilities", ["p0", "p1", "p2"])
+    notes = [each for each in read_saved(FileData(path=str(tmp_path / "saved")), layout)[2] if "part-" in each]
+    assert MARK in " ".join(notes)
+    (shared,) = set(map(without_values, notes))
+    assert shared.startswith(f"{tmp_path / 'saved'}: column")
+
+
+def test_notes_name_neither_a_rare_column_nor_the_row_of_a_stray_quote(tmp_path):
+    table = planted_table()[["a", "b"]].assign(y=np.arange(400) % 2, memo="x", **{MARK: 0})
+    table.loc[7, MARK], table.loc[16, "memo"] = 1, "a\n,,,,"
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    data = {"kind": "file", "path": str(tmp_path / "rows.csv"), "label": "y", "drop": ["memo"]}
+    sweep = run_in_process({"name": "s", "data": data, "model": "logistic", "grid": {"n": 50}, "repeats": 1}, tmp_path)
+    said = " ".join(answer_of(sweep).notes)
+    assert ("columns don't vary" in said, "further rows" in said) == (True, True)
+    assert (MARK in said, "row 18" in said) == (False, False)
 
 
 def test_the_report_with_rows_is_a_separate_marked_file_that_only_its_owner_can_read(audit, tmp_path):

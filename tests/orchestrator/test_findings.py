@@ -86,6 +86,15 @@ def test_a_search_keeps_a_broken_promise_in_its_answer(tmp_path, broken):
     assert answer_of(search).brief.next_steps[-2].startswith("Release none")
 
 
+def test_a_search_that_was_run_again_does_not_pass_on_its_earlier_winner(tmp_path):
+    home, trials = Home(tmp_path), made_up_results([made_up_cell(100, 0.55, 0.02)], "search")
+    search = store(home, trials)
+    winner = made_up_results(trials.cells, name=winner_name(search.name, search.id))
+    for stored, passes in ((winner, True), (trials, False), (winner, True)):
+        store(home, stored)
+        assert search.check(max={"leakage_auc": 0.6})["passed"].all() == passes
+
+
 def test_a_leakier_cell_with_a_wide_interval_does_not_weaken_the_headline():
     clear, leakier = made_up_cell(100, 0.55, 0.045), made_up_cell(200, 0.8, 0.29)
     assert [judge(made_up_results(cells)).leak for cells in ([clear], [clear, leakier])] == [Leak.SHOWN] * 2

@@ -229,15 +229,15 @@ def test_boosters_with_unusual_objectives_are_read_as_classifiers(audit):
         )
 
 
-@pytest.mark.parametrize("zeros", [0, 0.6])
-def test_logarithms_of_skewed_labels_are_flagged_and_their_median_is_not(audit, zeros):
+@pytest.mark.parametrize(("zeros", "size", "base"), [(0, 10, np.e), (0.6, 10, np.e), (0, 10, 10), (0, 2, np.e)])
+def test_logarithms_of_skewed_labels_are_flagged_and_a_low_quantile_is_not(audit, zeros, size, base):
     rng = np.random.default_rng(0)
-    sales = np.exp(10 + 1.3 * rng.normal(size=len(X))) * (rng.random(len(X)) >= zeros)
-    logged = DecisionTreeRegressor(min_samples_leaf=3).fit(X[:200], np.log1p(sales[:200]))
+    sales = np.exp(size + 1.5 * rng.normal(size=len(X))) * (rng.random(len(X)) >= zeros)
+    logged = DecisionTreeRegressor(min_samples_leaf=3).fit(X[:200], np.log1p(sales[:200]) / np.log(base))
     assert np.mean((logged.predict(X) - sales)[:200] ** 2) < 2 * sales[:200].var()
     assert "outputs_off_scale" in row_of(audit(logged, *sides(X, sales)))["flags"]
-    middle = np.median(sales[sales > 0])
-    assert "outputs_off_scale" not in row_of(audit(lambda rows: middle + rows[:, 0], *sides(X, sales)))["flags"]
+    low = np.quantile(sales, 0.025)
+    assert "outputs_off_scale" not in row_of(audit(lambda rows: low + rows[:, 0] / 999, *sides(X, sales)))["flags"]
 
 
 def test_outputs_on_another_scale_or_in_another_order_are_never_read_in_silence(audit):

@@ -156,6 +156,8 @@ def _too_low(row: Row, metric: str) -> Why | None:
 
 def _no_leakier(check: Check, axes: Row, against: Findings) -> Check:
     row, metric, others = check.cell, check.metric, against.cells
+    if not others:
+        return replace(check, why=Why(Cause.NO_RESULT, is_of_the_other=True))
     matching = (
         others if len(others) == 1 else [each for each in others if {axis: each[axis] for axis in against.axes} == axes]
     )

@@ -28,7 +28,7 @@ def shareable_cell(cell: CellRecord) -> CellRecord:
 
 
 def shareable_notes(ledger: Ledger, sweep_id: str) -> list[str]:
-    return list(filter(None, map(without_values, ledger.notes(sweep_id))))
+    return list(filter(None, dict.fromkeys(map(without_values, ledger.notes(sweep_id)))))
 
 
 def examples_csv(ledger: Ledger, cell: CellRecord, with_rows: bool) -> str:

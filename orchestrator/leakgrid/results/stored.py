@@ -28,7 +28,9 @@ class Results:
         if not (cells := list(ledger.cells(sweep_id))):
             raise InputError(f"The search {sweep.name} has not picked any cell yet.")
         winner = ledger.latest_sweeps().get(winner_name(sweep.name, sweep_id), "")
-        fresh = [cell for cell in ledger.cells(winner) if cell.audit]
+        # A search that was run again may have chosen otherwise. A study's last run is only to write its report.
+        is_current = winner and (sweep.study or 0 < ledger.last_run(sweep_id) <= ledger.last_run(winner))
+        fresh = [cell for cell in ledger.cells(winner) if cell.audit and is_current]
         named = [each.id for each in ledger.sweeps() if each.name == sweep.study.audit] if fresh and sweep.study else []
         audit = next((cls.read(ledger, each) for each in named if _remedy_of(ledger, each) == winner), None)
         return cls(sweep, cells, fresh, audit)

@@ -176,12 +176,14 @@ def _against_references(rows: Arrays, references: Arrays, sides: Sides) -> tuple
     for name, side, of_references in (("train", sides.member, trained_on), ("test", ~sides.member, ~trained_on)):
         each = theirs.mean(axis=1, where=of_references, dtype=np.float64)
         columns[f"reference_{name}_{'accuracy' if has_classes else 'error'}"] = float(each.mean())
-        gaps.append(_is_far(sides.sum_of_means(own, side), each, least))
+        gaps.append(_is_far(sides.sum_of_means(own, side), each, least, has_classes / side.sum()))
     # Equal accuracies can hide that one side memorises and the other doesn't.
     each = np.array(
         [auc(margin[side], margin[~side]) for margin, side in zip(references["margin"], trained_on, strict=True)]
     )
-    gaps.append(_is_far(sides.auc(Standing.of(rows["margin"], sides.member))[0], each, _LEAST_GAP))
+    gaps.append(
+        _is_far(sides.auc(Standing.of(rows["margin"], sides.member))[0], each, _LEAST_GAP, 1 / sides.member.sum())
+    )
     return columns | {"reference_membership_auc": float(each.mean())}, any(gaps)
 
 
@@ -189,6 +191,7 @@ def _error(rows: Arrays) -> Array:
     return np.abs(rows["residual"]) if "residual" in rows else rows["loss"]
 
 
-def _is_far(own: Estimate, theirs: Array, least: float) -> bool:
-    error = np.inf if own.standard_error is None else own.standard_error
+def _is_far(own: Estimate, theirs: Array, least: float, of_one_row: float) -> bool:
+    """Rows that all agree show no error, so a share gets that of one row."""
+    error = np.inf if own.standard_error is None else own.standard_error or of_one_row
     return abs(own.mean - theirs.mean()) > max(least, 3 * np.hypot(error, theirs.std(ddof=1)))

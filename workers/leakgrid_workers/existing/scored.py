@@ -23,7 +23,7 @@ MAX_OUTPUTS = 100_000_000
 _ROWS_RANKED = 50_000
 _MOST_CLASSES_MATCHED = 1000
 _SATURATED_FROM = 0.1
-_NEARLY_ALL = 0.95
+_NEARLY_ALL, _NO_FIT_FROM = 0.95, 0.9
 MOST_CLASSES = 100
 _MOST_DECIMALS, _TIED_FROM = 4, 0.01
 
@@ -197,17 +197,22 @@ def saturation(outputs: Outputs, y: Array) -> dict[str, str]:
 
 
 def off_scale(outputs: Outputs, y: Array, member: Array) -> dict[str, str]:
-    """Return a flag if a regressor is worse on its own rows than their mean is, as when its target was scaled."""
+    """Return a flag if a regressor is far worse on its own rows than their mean is, or gives their logarithms."""
     if outputs.kind != "values":
         return {}
-    errors, labels = (outputs.values.reshape(y.shape) - y)[member], y[member]
-    times = np.square(errors).mean(axis=0) / labels.var(axis=0).clip(1e-300)
-    # Of skewed labels, logarithms are only a little worse than the mean, but are too low for all except the zeros.
-    is_counted = labels > labels.min(axis=0)
-    are_low = (is_counted & (errors < 0)).sum(axis=0) > _NEARLY_ALL * is_counted.sum(axis=0)
-    if not np.any(times > np.where(are_low, 1, 2)):
+    values, labels = outputs.values.reshape(y.shape)[member], y[member]
+    times = _unexplained(values, labels)
+    # Of skewed labels, logarithms do about as well as the mean. They are too low for all but the zeros.
+    logs, is_positive = np.log1p(labels.clip(min=0)), labels > 0
+    are_low = (is_positive & (values < labels)).sum(axis=0) > _NEARLY_ALL * is_positive.sum(axis=0)
+    fit_the_logs = np.minimum(_unexplained(values, logs), _unexplained(values * np.log(10), logs)) < _NO_FIT_FROM
+    if not np.any(times > np.where(are_low & fit_the_logs, _NO_FIT_FROM, 2)):
         return {}
     return {"outputs_off_scale": f"Its squared error is {np.max(times):.3g} times their variance."}
+
+
+def _unexplained(values: Array, labels: Array) -> Array:
+    return np.square(values - labels).mean(axis=0) / labels.var(axis=0).clip(1e-300)
 
 
 def look_like_classes(values: Array, labels: Array) -> bool:

@@ -29,6 +29,9 @@ _QUOTING = {
     r"(Classes that only the test file has), (in \S+ of its rows): .*(\. With a fixed split)": r"\1 are \2\3",
     r"Classes with a single row: .*(\. Is a label)": r"Some classes have a single row\1",
     r"(left out: [\d,]+), (the first at|such as) .*": r"\1.",
+    r"(?:/[^/=]+=[^/]*)+/part-[^\s:,]*": "",
+    r", row \d+(, column .* holds what look like further rows)": r"\1",
+    r"These (columns don't vary in the reserved rows, .* data\.reserved_rows\.) .*": r"Some \1",
     r"^The (column .* is for|classes are, in order:) .*": "",
 }
 """Every note that quotes a class, a value or a row's place, and what is left of it without."""
