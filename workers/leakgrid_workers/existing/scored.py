@@ -23,7 +23,7 @@ MAX_OUTPUTS = 100_000_000
 _ROWS_RANKED = 50_000
 _MOST_CLASSES_MATCHED = 1000
 _SATURATED_FROM = 0.1
-_NEARLY_ALL, _NO_FIT_FROM = 0.95, 0.9
+_MOST, _NO_FIT_FROM = 0.75, 0.9
 MOST_CLASSES = 100
 _MOST_DECIMALS, _TIED_FROM = 4, 0.01
 
@@ -202,9 +202,9 @@ def off_scale(outputs: Outputs, y: Array, member: Array) -> dict[str, str]:
         return {}
     values, labels = outputs.values.reshape(y.shape)[member], y[member]
     times = _unexplained(values, labels)
-    # Of skewed labels, logarithms do about as well as the mean. They are too low for all but the zeros.
+    # Of skewed labels, logarithms do about as well as the mean. But they are too low for most rows.
     logs, is_positive = np.log1p(labels.clip(min=0)), labels > 0
-    are_low = (is_positive & (values < labels)).sum(axis=0) > _NEARLY_ALL * is_positive.sum(axis=0)
+    are_low = (is_positive & (values < labels)).sum(axis=0) > _MOST * is_positive.sum(axis=0)
     fit_the_logs = np.minimum(_unexplained(values, logs), _unexplained(values * np.log(10), logs)) < _NO_FIT_FROM
     if not np.any(times > np.where(are_low & fit_the_logs, _NO_FIT_FROM, 2)):
         return {}
