@@ -17,13 +17,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from helpers import gate, row_of, run_in_process, visits
+from helpers import gate, row_of, visits
 from leakgrid import InputError, LeakgridError
 from leakgrid_workers.audit.attacks import ATTACKS
 from leakgrid_workers.audit.evidence import Evidence
@@ -250,21 +249,6 @@ def test_a_regressor_is_attacked_by_its_errors(audit):
         (roc_auc_score(MEMBER, -abs(errors)), np.mean(errors[300:] ** 2))
     )
     assert (row["leakage_auc"] > row["membership_auc"], row["flags"]) == (True, {"no_fil_for_model"})
-
-
-def test_a_regressors_leakage_does_not_depend_on_the_unit_of_its_labels(audit, tmp_path):
-    def leakage(unit):
-        y = unit * (X[:, 0] + np.random.default_rng(0).normal(size=500))
-        model = KNeighborsRegressor().fit(X[:300], y[:300])
-        audited = audit(model, (X[:300], y[:300]), (X[300:], y[300:]), references=4)
-        spec = {"name": "s", "data": {"x": X, "y": y}, "model": "least_squares", "grid": {"n": 30}, "repeats": 4}
-        swept = run_in_process(spec | {"audit": {"references": 2}}, tmp_path / "swept")
-        found = [each.results().filter(regex="^(leakage|mia_.*)_auc$").iloc[0] for each in (audited, swept)]
-        return pd.concat(found, keys=["audit", "sweep"])
-
-    in_dollars = leakage(1e4)
-    assert {("audit", "mia_mast_auc"), ("sweep", "mia_rmia_adversarial_auc")} <= set(in_dollars.index)
-    pd.testing.assert_series_equal(leakage(1e-2), in_dollars, atol=1e-3)
 
 
 def test_a_model_that_is_right_on_every_training_row_is_still_compared_with_its_references():

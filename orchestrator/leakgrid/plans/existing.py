@@ -16,7 +16,7 @@ from leakgrid_workers.audit.inspection import Inspection
 from leakgrid_workers.audit.one_model import can_be_attacked
 from leakgrid_workers.audit.result import AUDIT_VERSION
 from leakgrid_workers.base.arrays import Arrays, pack
-from leakgrid_workers.existing.references import GivenRows, splits_of
+from leakgrid_workers.existing.references import GivenRows, splits_of, wild_test_rows
 from leakgrid_workers.existing.scored import Scored
 from leakgrid_workers.jobs.job import Job
 from leakgrid_workers.settings.existing import GIVEN, GivenData, GivenModel
@@ -81,9 +81,10 @@ class GivenCell(Cell):
 def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan, Blobs]:
     """Return the plan, and what must be in the ledger before it is run."""
     n, total, classes = int(scored.member.sum()), len(scored.member), len(scored.names.classes or ())
+    is_wild = wild_test_rows(scored.y, scored.member) & (not references.given)
     if (trained_on := references.given.get("trained_on")) is None:
         trained_on = (
-            splits_of(scored.member, scored.people, references.count)
+            splits_of(scored.member, scored.people, references.count, is_wild)
             if references.count
             else np.empty((0, total), bool)
         )
@@ -92,7 +93,12 @@ def plan_audit(name: str, scored: Scored, references: References) -> tuple[Plan,
     source = GivenRows(scored.y, trained_on, description, references.fingerprint, scored.subgroups)
 
     remarks, attacked = [], can_be_attacked(trained_on)
-    if references.count and not attacked.all():
+    if references.count and is_wild.any():
+        remarks.append(
+            f"Test rows with a label far from all the others: {is_wild.sum():,}. Is it a code for a missing value? "
+            "It would ruin the references, so none trains on those rows, and the strong attacks skip them."
+        )
+    if references.count and not attacked[trained_on.any(axis=0) | (not is_wild.any())].all():
         some = f"{(attacked & scored.member).sum():,} of the training rows and {(attacked & ~scored.member).sum():,}"
         remarks.append(
             f"The strong attacks score {some} of the test rows. The rest are in too few references, or in too many."

@@ -139,13 +139,14 @@ def _plan(
     own = GivenModel(description=scored.description, recipe=training.recipe, uses_torch=training.use_torch)
     audit = AuditConfig(references=references, example_repeats=0, epsilon=0).for_model(own, data, TrainConfig())
     audit = audit.model_copy(update={"by": tuple(scored.subgroups)})
-    cells: list[Cell] = []
+    # With several labels, the references' signals have each label's own too.
+    cells, scoring_key = list[Cell](), str(SIGNALS_VERSION) + "+parts" * (scored.y.ndim > 1)
     for n, params, axes in points:
         model = own.model_copy(update={"params": params})
         variant, recipe = own_training(data, model, audit, n, axes, repeats, seed)
         key = digest(TRAINING_VERSION, training.fingerprint, pool.fingerprint, recipe.model_dump(exclude_none=True))
         point = {"n": n, "epsilon": 0.0, "method": "standard", **axes}
-        cells.append(StudyCell(point, variant, recipe, Scoring(epsilon=0), key, str(SIGNALS_VERSION), names_key))
+        cells.append(StudyCell(point, variant, recipe, Scoring(epsilon=0), key, scoring_key, names_key))
     spec = Spec(
         name=name,
         n=tuple(dict.fromkeys(n for n, _, _ in points)),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from leakgrid_workers.audit import learned, scores
 from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.scores import best_threshold, transfer
-from leakgrid_workers.base.arrays import Array, Arrays
+from leakgrid_workers.audit.surprise import surprises
+from leakgrid_workers.base.arrays import Array
 from leakgrid_workers.signals import AUGMENTED
 
 OWN_SPREAD_FROM = 64
@@ -77,21 +77,8 @@ def _modified_entropy(evidence: Evidence) -> Array:
     return np.stack([scores.modified_entropy(*repeat) for repeat in zip(evidence.rows["logits"], y, strict=True)])
 
 
-def _surprises(evidence: Evidence, loss_of: Callable[[Arrays], Array] = itemgetter("loss")) -> tuple[Array, Array]:
-    """Return −ln p_y, but for a constant, under the model and under its references.
-
-    A regressor's p_y is a normal density, as wide as the references' errors on the rows that they didn't see.
-    """
-    own, theirs = loss_of(evidence.rows), loss_of(evidence.references)
-    if not evidence.is_regressor:
-        return own, theirs
-    variance = 2 * theirs.mean(axis=(-2, -1), where=~evidence.references["trained_on"], keepdims=True)
-    variance[variance == 0] = 1
-    return own / variance[..., 0], theirs / variance
-
-
 def _mast(evidence: Evidence) -> Array:
-    return scores.mast(*_surprises(evidence), evidence.references["trained_on"])
+    return scores.mast(*surprises(evidence), evidence.references["trained_on"])
 
 
 def _lira(formula: Callable[[Array, Array, Array, bool], Array], signal: str, evidence: Evidence) -> Array:
@@ -118,14 +105,14 @@ def _lira_on(signal: str, label: str, meaning: str, reputation: int) -> Attack:
 
 
 def _rmia_ratio(evidence: Evidence) -> Array:
-    return scores.rmia_ratio(*_surprises(evidence))
+    return scores.rmia_ratio(*surprises(evidence))
 
 
 def _rmia_balanced(evidence: Evidence) -> Array:
     """References with a row and those without it count equally, however uneven the split."""
     if evidence.has_pairs:
         return _rmia_ratio(evidence)
-    return scores.rmia_balanced(*_surprises(evidence), evidence.references["trained_on"])
+    return scores.rmia_balanced(*surprises(evidence), evidence.references["trained_on"])
 
 
 def _rmia(evidence: Evidence) -> Array:
@@ -134,15 +121,11 @@ def _rmia(evidence: Evidence) -> Array:
 
 
 def _rmia_augmented(evidence: Evidence) -> Array:
-    return scores.rmia_balanced(*_surprises(evidence, itemgetter(AUGMENTED)), evidence.references["trained_on"])
+    return scores.rmia_balanced(*surprises(evidence, AUGMENTED), evidence.references["trained_on"])
 
 
 def _rmia_adversarial(evidence: Evidence) -> Array:
-    def loss_of(rows: Arrays) -> Array:
-        margin = rows["adversarial_margin"]
-        return margin**2 / 2 if evidence.is_regressor else np.logaddexp(0, -margin)
-
-    return scores.rmia_balanced(*_surprises(evidence, loss_of), evidence.references["trained_on"])
+    return scores.rmia_balanced(*surprises(evidence, "adversarial_margin"), evidence.references["trained_on"])
 
 
 def _label_only(evidence: Evidence) -> Array:

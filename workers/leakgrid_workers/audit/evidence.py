@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Evidence:
     labels: Sequence[int]
     has_pairs: bool = True
     """Whether references 2k and 2k + 1 were trained on complementary rows."""
-    is_regressor: bool = False
-    """Whether a loss is half a squared error, in whatever unit the user's labels have."""
+    loss_is: Literal["cross-entropy", "squared error", "unknown"] = "cross-entropy"
+    """A squared error is halved, and is in whatever unit the user's labels have."""
 
     @classmethod
     def gather(cls, targets: Signals, shadow: Signals, references: Sequence[Signals], labels: Sequence[int]) -> Self:
@@ -42,8 +42,10 @@ class Evidence:
         # References of other rows would not fail. They would read as no leak.
         if any(not np.array_equal(rows["example_id"], own["example_id"]) for rows in each):
             raise LeakgridError("The stored reference models are of other rows than their target. Use a new home.")
-        is_regressor = "squared_error" in targets.others and not len(labels)
-        return cls(own, targets.members["loss"].mean(axis=1), shadow, stacked, labels, is_regressor=is_regressor)
+        found = cls(own, targets.members["loss"].mean(axis=1), shadow, stacked, labels)
+        return (
+            found if len(labels) or "squared_error" not in targets.others else replace(found, loss_is="squared error")
+        )
 
     @classmethod
     def of_one_model(cls, model: Signals, references: Arrays, labels: Sequence[int]) -> Self:
@@ -52,8 +54,10 @@ class Evidence:
         rows = {name: np.hstack([model.members[name], model.others[name]]) for name in names}
         rows["member"] = np.arange(rows["loss"].shape[1])[None] < model.members["loss"].shape[1]
         known = {name: values[None, :, rows["example_id"][0]] for name, values in references.items()}
-        train_loss = model.members["loss"].mean(axis=1)
-        return cls(rows, train_loss, model, known, labels, has_pairs=False, is_regressor="residual" in rows)
+        found = cls(rows, model.members["loss"].mean(axis=1), model, known, labels, has_pairs=False)
+        if "correct" in rows:
+            return found
+        return replace(found, loss_is="squared error" if "residual" in rows else "unknown")
 
     @property
     def reference_count(self) -> int:

@@ -218,8 +218,10 @@ FLAGS = {
     ),
     "references_unlike": Flag(
         Effect.UNDERSTATES,
-        "The reference models are more or less accurate than the model, or memorise more or less, so they were "
-        "probably trained another way. That weakens the attacks that use them, and the model may leak more than this.",
+        "The reference models differ from the model in how accurate or how sure they are, or in how much they "
+        "memorise, so they were probably trained another way. That weakens the attacks that use them, and the model "
+        "may leak more than this.",
+        "Train them with every step that the model had, any calibration too.",
         only_with_references=True,
     ),
     "test_rows_differ": Flag(

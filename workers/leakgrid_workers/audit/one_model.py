@@ -25,6 +25,8 @@ _STAND_INS_FROM = 6
 _LEAST_SHIFT = 0.01
 _LEAST_GAP, _LEAST_ERROR_GAP = 0.02, 0.1
 """Between the model and its references: in accuracy, and as a share of its error on the test rows."""
+_LEAST_SURER = 0.25
+"""The same for the size of their log-odds, as a share. A smaller gap costs the attacks under about 0.02 of AUC."""
 
 
 def fewest_a_side(references: int) -> int:
@@ -184,6 +186,10 @@ def _against_references(rows: Arrays, references: Arrays, sides: Sides) -> tuple
     gaps.append(
         _is_far(sides.auc(Standing.of(rows["margin"], sides.member))[0], each, _LEAST_GAP, 1 / sides.member.sum())
     )
+    if has_classes:  # a temperature, as from calibration, changes none of those
+        sureness = sides.sum_of_means(np.abs(rows["margin"]), np.ones_like(sides.member))
+        others = np.abs(references["margin"]).mean(axis=1)
+        gaps.append(_is_far(sureness, others, _LEAST_SURER * min(sureness.mean, others.mean()), 0))
     return columns | {"reference_membership_auc": float(each.mean())}, any(gaps)
 
 

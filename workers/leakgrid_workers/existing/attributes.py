@@ -49,8 +49,9 @@ def guesses(model: Any, x: Any, classes: Classes, scored: Scored, attributes: Se
     chosen = np.sort(np.concatenate([rng.permutation(np.flatnonzero(side))[:_ROWS_A_SIDE] for side in everyone.both]))
     x, y, sides = take(x, chosen), scored.y[chosen], everyone.of_rows(chosen)
     # A regressor's loss is half its squared error, which is a likelihood once it is in units of the errors' variance.
-    own = scored.outputs.predictions(scored.y)
-    unit = max(2 * own["loss"][~scored.member].mean(), 1e-300) if "residual" in own else 1.0
+    # That is the training rows', since the attacker is after those. A tree's is 0.
+    own, least = scored.outputs.predictions(scored.y), 1e-9 * y.var() + 1e-300
+    unit = max(2 * own["loss"][scored.member].mean(), least) if "residual" in own else 1.0
 
     def surprise(rows: Any) -> Array:
         return predict(model, rows, classes).predictions(y)["loss"] / unit

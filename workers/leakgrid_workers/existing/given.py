@@ -10,7 +10,7 @@ from leakgrid_workers.audit.one_model import can_be_attacked, fewest_a_side
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import InputError
 from leakgrid_workers.existing.in_memory import NO_ORDER, Handed, blaming
-from leakgrid_workers.existing.references import check_count, signals_of
+from leakgrid_workers.existing.references import check_count, signals_of, wild_test_rows
 from leakgrid_workers.existing.scored import Scored, check_class_order, refuse_classes, rounding, saturation
 from leakgrid_workers.outputs.calls import askable, predict
 from leakgrid_workers.outputs.containers import as_numpy, has_rows
@@ -19,6 +19,7 @@ from leakgrid_workers.outputs.values import OnlyLabels, Outputs
 from leakgrid_workers.outputs.views import augmented_loss
 
 _ON_SPLITS = "Train each on a random part of the training and test rows together, as `leakgrid splits` chooses them."
+_RUINED_FROM = 1.1
 _LEAST_LEANING = 0.05
 
 
@@ -45,7 +46,18 @@ def gathered(scored: Scored, references: Iterable[Reference]) -> tuple[Scored, A
         each.append(signals | {"trained_on": reference.trained_on})
     found = {name: np.stack([one[name] for one in each]) for name in each[0] if all(name in one for one in each)}
     _check_splits(scored, found["trained_on"])
-    return replace(scored, cautions=cautions), found
+    return replace(scored, cautions=cautions | _ruined(scored, found)), found
+
+
+def _ruined(scored: Scored, references: Arrays) -> dict[str, str]:
+    """Return a flag if the references that trained on a wild test label do clearly worse than the model."""
+    is_wild = wild_test_rows(scored.y, scored.member)
+    if not (are_exposed := references["trained_on"][:, is_wild].any(axis=1)).any():
+        return {}
+    own, theirs = scored.outputs.predictions(scored.y)["margin"], references["margin"][are_exposed]
+    if np.abs(theirs[:, ~is_wild]).mean() <= _RUINED_FROM * np.abs(own[~is_wild]).mean():
+        return {}
+    return {"references_unlike": "Some trained on a test row whose label is far from all the others. Mend that label."}
 
 
 def check_given_count(references: int, rows: int) -> None:

@@ -24,7 +24,8 @@ def shift(table: Any, y: Array, sides: Sides) -> dict[str, str]:
     rng = np.random.default_rng(0)
     chosen = np.concatenate([rng.permutation(np.flatnonzero(side))[:_ROWS_A_SIDE] for side in sides.both])
     x, names = as_numbers(take(table, chosen), rng)
-    x, sample = np.column_stack([x, y[chosen]]), sides.of_rows(chosen)
+    # Ranks, since the forest works in single precision, and would miss steps that are tiny or on a large offset.
+    x, sample = pd.DataFrame(np.column_stack([x, y[chosen]])).rank().to_numpy(), sides.of_rows(chosen)
     is_fitted = rng.random(len(chosen)) < 0.5
     is_fitted = is_fitted if sample.people is None else is_fitted[sample.people]
     if not all((side & part).any() for side in sample.both for part in (is_fitted, ~is_fitted)):

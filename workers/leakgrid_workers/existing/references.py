@@ -17,6 +17,9 @@ from leakgrid_workers.signals import AUGMENTED
 MAX_REFERENCES = 1024
 MAX_REFERENCE_ROWS = 50_000_000
 USUAL_REFERENCES = 16
+_WILD_FROM, _WILD_SHARE = 6, 0.1
+"""A wild label is so many standard deviations out, and would add this share to the training labels' sum of squares."""
+_MOST_WILD = 0.05
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,31 @@ def assign_rows(n: int, people: Array, references: int) -> Array:
     return found[:, people]
 
 
-def splits_of(member: Array, people: Array | None, references: int) -> Array:
-    """Return which rows each reference trains on. It doesn't matter how the two sides are interleaved."""
-    order = np.argsort(~member, kind="stable")
+def splits_of(member: Array, people: Array | None, references: int, left_out: Array) -> Array:
+    """Return which rows each reference trains on. It doesn't matter how the two sides are interleaved.
+
+    None trains on the test rows that are `left_out`, or on the other rows of their people.
+    """
+    kept = np.flatnonzero(~left_out if people is None else ~np.isin(people, people[left_out]))
+    order, found = kept[np.argsort(~member[kept], kind="stable")], np.zeros((references, len(member)), bool)
     numbers = np.arange(len(order)) if people is None else pd.factorize(people[order])[0]
-    return assign_rows(int(member.sum()), numbers, references)[:, np.argsort(order)]
+    found[:, order] = assign_rows(int(member.sum()), numbers, references)
+    return found
+
+
+def wild_test_rows(y: Array, member: Array) -> Array:
+    """Mark the few test rows whose label is so far out, as a code for a missing value is, that it would ruin a fit.
+
+    The references that trained on one would say nothing of the model, which didn't.
+    """
+    if y.dtype.kind != "f":
+        return np.zeros(len(y), bool)
+    labels = y.reshape(len(y), -1)
+    squares = np.square(labels - labels[member].mean(axis=0))
+    least = squares[member].mean(axis=0) * max(_WILD_FROM**2, _WILD_SHARE * member.sum())
+    is_wild = ~member & ((squares > least) & (least > 0)).any(axis=1)
+    # Many are a shift of the test rows, which has a flag of its own.
+    return is_wild & (is_wild.sum() <= _MOST_WILD * (~member).sum())
 
 
 def signals_of(outputs: Outputs, y: Array, augmented_loss: Array | None = None) -> Arrays:

@@ -95,7 +95,7 @@ def read_splits(settings: FileData, layout: Layout, references: int) -> pd.DataF
         member, (people, ids) = membership_in(table, layout), _people_and_ids(table, layout)
     kept, _ = overlap.strangers(member, people and people.codes, np.zeros(len(member), bool))
     trained_on = np.zeros((references, len(member)), bool)
-    trained_on[:, kept] = splits_of(member[kept], people and people.codes[kept], references)
+    trained_on[:, kept] = splits_of(member[kept], people and people.codes[kept], references, np.zeros(kept.shape, bool))
     width = len(str(references))
     columns = {f"reference_{index:0{width}}": each for index, each in enumerate(trained_on, start=1)}
     return pd.DataFrame({layout.id or "row": ids or 1 + np.arange(len(member))} | columns)

@@ -223,8 +223,10 @@ def in_targets_order(signals: Signals, orders: Sequence[Array]) -> Signals:
         return signals
     n, places = signals.members["loss"].shape[1], np.argsort(np.stack(orders), axis=1)
     rows = {"trained_on": places < n}
-    for name in ("example_id", "margin", "loss", "adversarial_margin", "residual", AUGMENTED):
+    for name in ("example_id", "margin", "loss", "adversarial_margin", "residual", "parts", AUGMENTED):
         if name in signals.members:
-            rows[name] = np.take_along_axis(np.hstack([signals.members[name], signals.others[name]]), places, axis=1)
+            rows[name] = np.hstack([signals.members[name], signals.others[name]])[
+                np.arange(len(places))[:, None], places
+            ]
     members, others = ({name: rows[name][:, side] for name in rows} for side in (slice(n), slice(n, None)))
     return Signals(members, others, {}, signals.canaries)
