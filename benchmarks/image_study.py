@@ -26,18 +26,9 @@ _ATTACKS = ["mia_lira_auc", "mia_rmia_augmented_auc"]
 _VERDICTS = ["n", "method", "verdict", "difference", "difference_low", "difference_high", "confidence", "flags"]
 
 
-def variant(name: str, references: int, repeats: int | str, **grid: Any) -> dict[str, Any]:
-    changes = {"name": name, "repeats": repeats, "audit": {"references": references}, "grid": _STUDY["grid"] | grid}
-    return _STUDY | changes
-
-
-SWEEPS = [
-    variant("cifar10-two", 2, "auto"),
-    variant("cifar10-four", 4, 4, n=[500, 2000]),
-    # One repeat is enough to see whether LiRA, which needs 4 references, overtakes the other attacks here.
-    variant("cifar10-check", 4, 1, n=8000, method="standard"),
-    variant("cifar10-pgd", 2, 4, n=500, method=["standard", "n_fgsm", "pgd"]),
-]
+_TWO = _STUDY | {"name": "cifar10-two", "audit": {"references": 2}}
+_WITH_PGD = _STUDY["grid"] | {"n": 500, "method": ["standard", "n_fgsm", "pgd"]}
+SWEEPS = [_STUDY, _TWO, _TWO | {"name": "cifar10-pgd", "repeats": 4, "grid": _WITH_PGD}]
 
 
 def figure(cells: pd.DataFrame) -> Spec:
@@ -47,7 +38,7 @@ def figure(cells: pd.DataFrame) -> Spec:
     for metric, (title, axis, span) in _PANELS.items():
         y = alt.Y("value:Q", title=axis, scale=alt.Scale(domain=span))
         charts.append(layered(measured(rows, metric, y, x, styles, joined=True), title, width=220, height=220))
-    remark = f"{BARS} Each axis starts where nothing leaks. The strongest attack has 4 references, and 2 at n = 8,000."
+    remark = f"{BARS} Each axis starts where nothing leaks. The strongest attack has 4 references."
     return finish({"hconcat": charts}, "Standard and robust training on CIFAR-10", [remark])
 
 
@@ -61,4 +52,4 @@ if __name__ == "__main__":
         tables.append(sweep.results())
         for table in (tables[-1].filter(_CELLS + _ATTACKS), sweep.verdicts()[_VERDICTS]):
             print(table.round(3).to_string(index=False))
-    given.figure.write_bytes(as_png(figure(pd.concat(tables[:2]).drop_duplicates(["n", "method"], keep="last"))))
+    given.figure.write_bytes(as_png(figure(tables[0])))
