@@ -7,12 +7,18 @@ from scipy.special import softmax
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import leakgrid
 from helpers import row_of, run_in_process, settle_in_process
 from leakgrid.runs import studies
+from leakgrid_workers.audit import one_model
 from leakgrid_workers.audit.attacks import attacks_for
+from leakgrid_workers.audit.choice import strength
 from leakgrid_workers.audit.one_model import audit_one_model
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.data.own.names import Names
@@ -92,6 +98,19 @@ def test_one_wild_test_label_does_not_hide_a_leak(audit):
     for y, is_flagged in ((Y, False), (wild, True)):
         own = [(Ridge().fit(X[each], y[each]), each) for each in splits]
         assert ("references_unlike" in row_of(of_ridge(audit, X, y, references=own))["flags"]) == is_flagged
+
+
+def test_the_learned_attack_is_as_strong_on_a_stand_in_as_on_the_model(audit, monkeypatch):
+    """Or it would be passed over. An SVC's scores differ from model to model in a way that shows that."""
+    choose, seen = one_model.choose_on_stand_ins, []
+    monkeypatch.setattr(
+        one_model, "choose_on_stand_ins", lambda batches, kinds: choose(seen.extend(batches) or seen, kinds)
+    )
+    x, x_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
+    row = row_of(audit(make_pipeline(StandardScaler(), SVC()).fit(x, y), (x, y), (x_test, y_test), references=16))
+    on_stand_ins = np.mean([strength("auc", *each) for each in seen], axis=0).max()
+    assert row["mia_learned_auc"] > row["mia_rmia_auc"] + 0.02
+    assert on_stand_ins == pytest.approx(row["mia_learned_auc"], abs=0.02)
 
 
 def test_only_a_few_test_rows_are_wild_and_their_people_are_left_out_with_them():

@@ -140,7 +140,8 @@ def _learned(evidence: Evidence) -> Array:
     if len(usable) < _FEWEST_LESSONS:
         return _rmia_balanced(evidence)
     some = evidence.of_rows(usable[:: -(-len(usable) // _MOST_LESSONS)])
-    stand_ins = [some.of_reference(index) for index in range(2)]
+    # The last two. If the model is itself a stand-in, the first places hold a patchwork of references.
+    stand_ins = [some.of_reference(some.reference_count - back) for back in (2, 1)]
     member = np.concatenate([each.rows["member"][0] for each in stand_ins])
     return learned.scores(np.vstack(list(map(_features, stand_ins))), member, _features(evidence))[None]
 
