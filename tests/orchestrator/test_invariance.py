@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
+from scipy.stats import norm
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -21,6 +23,7 @@ from leakgrid_workers.audit.attacks import attacks_for
 from leakgrid_workers.audit.choice import strength
 from leakgrid_workers.audit.one_model import audit_one_model
 from leakgrid_workers.audit.over_rows import Sides
+from leakgrid_workers.audit.scores import lira
 from leakgrid_workers.data.own.names import Names
 from leakgrid_workers.existing.attributes import guesses
 from leakgrid_workers.existing.in_memory import score_model
@@ -42,6 +45,20 @@ def sides(x, y):
 
 def of_ridge(audit, x, y, **more):
     return audit(Ridge().fit(x[:N], y[:N]), *sides(x, y), **{"references": 8} | more)
+
+
+def leakage_of(own, references, y, classes=()):
+    """Audit the outputs of a model and of references that were trained on `assign_rows`' splits."""
+    signals = Scored("", own, y, MEMBER, Names(None, classes or None), None, {}, Fil(None)).signals()
+    each = [signals_of(outputs, y) for outputs in references]
+    known = {name: np.stack([one[name] for one in each]) for name in each[0]}
+    known["trained_on"] = assign_rows(N, np.arange(2 * N), len(each))
+    return audit_one_model(signals, known, attacks_for(signals.members, len(each)), classes, {}).metrics
+
+
+def ridge_outputs(y, references=8):
+    splits = (MEMBER, *assign_rows(N, np.arange(2 * N), references))
+    return [Ridge().fit(X[each], y[each]).predict(X) for each in splits]
 
 
 def test_a_regressors_leakage_does_not_depend_on_the_unit_of_its_labels(audit, tmp_path):
@@ -72,15 +89,9 @@ def test_nor_does_the_label_with_the_largest_unit_decide_among_several(audit, tm
 
 
 def test_nor_does_the_unit_of_saved_squared_errors():
-    splits = assign_rows(N, np.arange(2 * N), 4)
-    errors = [(Ridge().fit(X[each], Y[each]).predict(X) - Y) ** 2 for each in (MEMBER, *splits)]
-
     def leakage(unit):
-        own, *others = (Outputs("losses", unit * each[:, None]) for each in errors)
-        signals = Scored("", own, y := np.zeros(2 * N, int), MEMBER, Names(None, None), None, {}, Fil(None)).signals()
-        each = [signals_of(outputs, y) for outputs in others]
-        known = {name: np.stack([one[name] for one in each]) for name in each[0]} | {"trained_on": splits}
-        return audit_one_model(signals, known, attacks_for(signals.members, 4), [], {}).metrics["mia_rmia_auc"]
+        own, *others = (Outputs("losses", unit * (each - Y)[:, None] ** 2) for each in ridge_outputs(Y, 4))
+        return leakage_of(own, others, np.zeros(2 * N, int))["mia_rmia_auc"]
 
     assert leakage(1e8) == pytest.approx(leakage(1), abs=1e-3)
 
@@ -136,6 +147,49 @@ def test_a_temperature_that_the_references_lack_is_flagged(audit, temperature, i
         lambda rows: softmax(model.decision_function(rows) / temperature, 1), train, test, fit=fit, references=8
     )
     assert ("references_unlike" in row_of(found)["flags"]) == is_flagged
+
+
+@pytest.mark.parametrize("move", [lambda z: z + 0.4, lambda z: z / 3, lambda z: 2 * z - 1, np.tanh])
+@pytest.mark.parametrize("kind", ["logits", "values"])
+def test_a_calibration_or_an_offset_that_the_references_lack_does_not_hide_a_leak(kind, move):
+    y, classes = (Y, ()) if kind == "values" else ((Y > 0) * 1, ("no", "yes"))
+    own, *others = ridge_outputs(Y if kind == "values" else 2.0 * y - 1)
+    references = [Outputs.checked(kind, each) for each in others]
+    plain, moved = (leakage_of(Outputs.checked(kind, each), references, y, classes) for each in (own, move(own)))
+    assert moved["leakage_auc"] == pytest.approx(plain["leakage_auc"], abs=0.015)
+    assert plain["leakage_auc"] > plain["membership_auc_high"]
+    margin = Outputs.checked(kind, move(own)).predictions(y)["margin"]
+    assert moved["membership_auc"] == pytest.approx(roc_auc_score(MEMBER, margin))
+
+
+def test_a_model_that_is_like_its_references_keeps_its_own_outputs():
+    own, *others = (Outputs.checked("values", each) for each in ridge_outputs(Y))
+    margins = np.stack([each.predictions(Y)["margin"] for each in others])
+    scores = lira(own.predictions(Y)["margin"], margins, assign_rows(N, np.arange(2 * N), 8), pooled=True)
+    assert leakage_of(own, others, Y)["mia_lira_auc"] == pytest.approx(roc_auc_score(MEMBER, scores), abs=1e-9)
+
+
+def test_outputs_keep_their_own_scale_if_that_surely_shows_more():
+    """Most of its errors are tiny. Ranking the outputs would move each by more than that."""
+    splits = (MEMBER, *assign_rows(N, np.arange(2 * N), 4))
+    errors = np.random.default_rng(1).normal(size=(5, 2 * N)) * np.where(splits, 1e-4, 1e-3)
+    errors[0, ::20] += 3
+    own, *others = (Outputs.checked("values", Y + each) for each in errors)
+    densities = norm.pdf(errors, scale=np.sqrt(np.square(errors[1:]).mean(where=~np.array(splits[1:]))))
+    by_hand = roc_auc_score(MEMBER, densities[0] / densities[1:].mean(axis=0))
+    assert leakage_of(own, others, Y)["mia_rmia_auc"] == pytest.approx(by_hand, abs=1e-3)
+
+
+def test_putting_outputs_on_another_scale_finds_no_leak_in_a_model_of_other_rows():
+    rng, y = np.random.default_rng(1), (Y > 0) * 1
+    references, found = [Outputs.checked("logits", each) for each in ridge_outputs(2.0 * y - 1, 4)[1:]], []
+    for _ in range(40):
+        other = rng.permutation(MEMBER)
+        own = (2 * Ridge().fit(X[other], 2.0 * y[other] - 1).predict(X) + 1).round(1)
+        found.append(leakage_of(Outputs.checked("logits", own), references, y, ("no", "yes")))
+    table = pd.DataFrame(found)
+    assert table["leakage_auc"].mean() == pytest.approx(0.5, abs=0.01)
+    assert (table["leakage_auc_low"] > 0.5).sum() <= 3
 
 
 @pytest.mark.parametrize("last", [0, 99])

@@ -15,6 +15,7 @@ from leakgrid_workers.audit.metrics import LEAKAGE_KINDS
 from leakgrid_workers.audit.over_rows import Sides, with_ends
 from leakgrid_workers.audit.ranks import Standing
 from leakgrid_workers.audit.result import Audit, Details, roc_curves
+from leakgrid_workers.audit.scale import on_references_scale
 from leakgrid_workers.audit.subgroups import OverRows
 from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.data.subgroups import Subgroups
@@ -50,19 +51,23 @@ def audit_one_model(
     # The attacks that use references, and the choice among all attacks, have only the rows that references allow.
     audited = can_be_attacked(known["trained_on"][0]) if references else np.ones(len(flat["loss"]), dtype=bool)
     evidence, sides = (whole, everyone) if audited.all() else (whole.of_rows(audited), everyone.of_rows(audited))
+    rescaled = _rescaled(evidence, attacks, sides)
 
     metrics, stored = _of_predictions(flat, everyone), {}
     for name in attacks:
         attack, stored[name] = ATTACKS[name], np.full(rows["loss"].shape, np.nan)
         chosen_rows, its_evidence, its_sides = (
-            (audited, evidence, sides) if attack.references else (..., whole, everyone)
+            (audited, rescaled, sides) if attack.references else (..., whole, everyone)
         )
         stored[name][0, chosen_rows] = scores = (attack.untied or attack.score)(its_evidence)[0]
         metrics |= its_sides.metrics(f"mia_{name}_", Standing.of(scores, its_sides.member))
     for kind in ("auc", "accuracy"):
         metrics |= _renamed(metrics, f"mia_{LOSS}_{kind}", f"membership_{kind}")
 
-    best = {name: ATTACKS[name].best_score(evidence)[0] for name in by_reputation(attacks)}
+    best = {
+        name: ATTACKS[name].best_score(rescaled if ATTACKS[name].references else evidence)[0]
+        for name in by_reputation(attacks)
+    }
     noticed = {"members_score_lower": metrics["membership_auc"] < 0.5 and _is_surely_apart(flat["margin"], everyone)}
     are_copies, chosen = evidence.has_copied_references()[0], dict.fromkeys(LEAKAGE_KINDS, LOSS)
     if references and not are_copies:
@@ -101,11 +106,23 @@ def _renamed(metrics: dict[str, float], old: str, new: str) -> dict[str, float]:
     return {new + end: metrics[old + end] for end in ("", "_low", "_high") if old + end in metrics}
 
 
+def _rescaled(evidence: Evidence, attacks: Sequence[str], sides: Sides) -> Evidence:
+    """Return what the references are compared with: the outputs on their scale, unless that surely shows less."""
+    if (moved := on_references_scale(evidence)) is evidence:
+        return evidence
+    attack, both = ATTACKS[_with_fewest_references(by_reputation(attacks))], {"moved": moved, "own": evidence}
+    return both[unless_overruled("moved", {name: attack.best_score(each)[0] for name, each in both.items()}, sides)]
+
+
+def _with_fewest_references(attacks: list[str]) -> str:
+    return next(name for name in attacks if ATTACKS[name].references <= 2)
+
+
 def _choose(evidence: Evidence, scores: Arrays, sides: Sides, is_unlike: bool) -> dict[str, str]:
     """Choose an attack for each kind of metric. `scores` has the model's own, in the order of their reputation."""
     options = [name for name in scores if ATTACKS[name].needs in evidence.references]
     if evidence.reference_count < _STAND_INS_FROM:
-        chosen = dict.fromkeys(LEAKAGE_KINDS, next(name for name in options if ATTACKS[name].references <= 2))
+        chosen = dict.fromkeys(LEAKAGE_KINDS, _with_fewest_references(options))
     else:
         places = choose_on_stand_ins(_stand_ins(evidence, options), list(LEAKAGE_KINDS))
         chosen = {kind: options[place] for kind, (place,) in places.items()}
