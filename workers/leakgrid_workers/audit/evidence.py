@@ -11,6 +11,9 @@ from leakgrid_workers.base.arrays import Array, Arrays
 from leakgrid_workers.base.errors import LeakgridError
 from leakgrid_workers.signals import Signals
 
+_BY_CHANCE = 5
+"""In standard errors of a correlation."""
+
 
 def audited_rows(signals: Signals) -> Arrays:
     """As many members as there are non-members, and then those. Rows are in random order, so the first will do."""
@@ -82,8 +85,8 @@ class Evidence:
     def of_reference(self, index: int, leave_out: bool = True) -> Self:
         """Put a reference in the target's place, as its stand-in.
 
-        With `leave_out`, each row loses that reference and one of the other side, which is its pair if it has one.
-        Otherwise the counts that are left would give the row's side away.
+        With `leave_out`, each row loses that reference and one more, which is its pair if it has one.
+        Otherwise the references that are left would give the row's side away.
         """
         rows = {name: values[:, index] for name, values in self.references.items()}
         stand_in = replace(self, rows=rows | {"member": rows["trained_on"]})
@@ -92,12 +95,29 @@ class Evidence:
         if self.has_pairs:
             kept = np.arange(self.reference_count) // 2 != index // 2
             return replace(stand_in, references={name: values[:, kept] for name, values in self.references.items()})
-        opposite = (self.references["trained_on"] != rows["trained_on"][:, None]).argmax(axis=1, keepdims=True)
+        other = _counterparts(self.references["trained_on"][0], index)[None, None]
         places = np.arange(self.reference_count - 2)[:, None]
-        places = places + (places >= np.minimum(opposite, index))
-        places += places >= np.maximum(opposite, index)
+        places = places + (places >= np.minimum(other, index))
+        places += places >= np.maximum(other, index)
         rest = {
             name: np.take_along_axis(values, places.reshape(places.shape + (1,) * (values.ndim - 3)), axis=1)
             for name, values in self.references.items()
         }
         return replace(stand_in, references=rest)
+
+
+def _counterparts(trained_on: Array, index: int) -> Array:
+    """For each row, draw the reference that is left out with this one, so that the rest say nothing of the row's side.
+
+    Splits are made to complement each other, and a complement that stayed would mark the members by its own quirks.
+    So it is one of the other side, drawn by how far its split runs against this one's, beyond what chance gives.
+    """
+    is_allowed, own = trained_on != trained_on[index], trained_on[index] - trained_on[index].mean()
+    against = -np.array([own[each].sum() for each in trained_on]) / max(own @ own, 1e-9)
+    others = np.delete(against, index)
+    if others.sum() < 0.5:  # it is 1 for balanced splits, and 0 for independent ones, where either side must do
+        is_allowed |= (~is_allowed).sum(axis=0) > 2
+        is_allowed[index] = False
+    weights = (against - others.min() - _BY_CHANCE / np.sqrt(len(own))).clip(min=1e-4)
+    running = np.cumsum(is_allowed * weights[:, None], axis=0)
+    return (running > running[-1] * np.random.default_rng(index).random(len(own))).argmax(axis=0)

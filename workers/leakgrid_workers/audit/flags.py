@@ -257,8 +257,8 @@ FLAGS = {
     ),
     "outputs_off_scale": Flag(
         Effect.DISTORTS,
-        "On its own training rows, the model does hardly better than their mean would, or worse. Its outputs are "
-        "probably on another scale than the labels, and then its errors say little of what it has memorised.",
+        "On its own training rows, the model does hardly better than their mean would, or worse. Its outputs may be "
+        "on another scale than the labels, and then its errors say little of what it has memorised.",
         "Give the labels as it was trained on them, such as their logarithms.",
     ),
     "labels_only": Flag(
