@@ -14,6 +14,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import Ridge
 
 from helpers import answer_of, run_in_process, settle_in_process, visits
 from leakgrid import InputError
@@ -229,3 +230,17 @@ def test_earlier_reports_and_runs_lose_their_rows_at_the_next_sync_even_if_stopp
     assert marked_files(home.artifacts, home.path / "sweeps") == {}
     assert {each.name for each in client.search_experiments()} == {"Default", "done", "stopped"}
     assert MARK in project.call("results", "done", "--per-example").stdout
+
+
+@pytest.mark.parametrize("outlier", [None, 0, -1])
+def test_mean_errors_do_not_give_away_an_outliers_label_or_side(audit, outlier):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 3))
+    y = 50_000 + 1e4 * (x[:, 0] + rng.normal(size=600))
+    y[outlier or 0] += 7e6 * (outlier is not None)
+    found = audit(Ridge().fit(x[:300], y[:300]), (x[:300], y[:300]), (x[300:], y[300:]), references=4)
+    page, shared = found.report().read_text(), pd.read_csv(found.folder / "results.csv").dropna(axis=1)
+    errors = shared.filter(regex="^(train_loss|test_loss|loss_gap|test_mse|reference_.*_error)")
+    assert (errors.shape[1], "mean squared error is" in page) == ((14, True) if outlier is None else (0, False))
+    assert "far from all the others" not in page
+    assert found.results()[["train_loss", "test_mse"]].notna().all(axis=None)

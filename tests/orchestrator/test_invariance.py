@@ -21,6 +21,7 @@ from leakgrid.runs import studies
 from leakgrid_workers.audit import one_model
 from leakgrid_workers.audit.attacks import attacks_for
 from leakgrid_workers.audit.choice import strength
+from leakgrid_workers.audit.evidence import Evidence
 from leakgrid_workers.audit.one_model import audit_one_model
 from leakgrid_workers.audit.over_rows import Sides
 from leakgrid_workers.audit.scores import lira
@@ -101,9 +102,8 @@ def test_one_wild_test_label_does_not_hide_a_leak(audit):
     clean, found = of_ridge(audit, X, Y), of_ridge(audit, X, wild)
     assert row_of(found)["leakage_auc"] == pytest.approx(row_of(clean)["leakage_auc"], abs=0.03)
     assert row_of(found)["flags"] == row_of(clean)["flags"]
-    found.report()
-    assert "far from all the others: 1." in (found.folder / "notes.txt").read_text()
-    assert "uneven" not in (found.folder / "notes.txt").read_text()
+    own = found.report(with_rows=True).read_text()
+    assert ("far from all the others: 1." in own, "so uneven a split" in own) == (True, False)
 
     splits = assign_rows(N, np.arange(2 * N), 8)
     for y, is_flagged in ((Y, False), (wild, True)):
@@ -122,6 +122,35 @@ def test_the_learned_attack_is_as_strong_on_a_stand_in_as_on_the_model(audit, mo
     on_stand_ins = np.mean([strength("auc", *each) for each in seen], axis=0).max()
     assert row["mia_learned_auc"] > row["mia_rmia_auc"] + 0.02
     assert on_stand_ins == pytest.approx(row["mia_learned_auc"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        lambda: assign_rows(N, np.arange(2 * N), 16),
+        lambda: assign_rows(N + 1, np.arange(2 * N), 16),
+        lambda: assign_rows(3 * N // 2, np.arange(2 * N), 8),
+        lambda: assign_rows(2 * N, np.arange(4 * N) // 2, 8),
+        lambda: np.random.default_rng(0).random((16, 2 * N)) < 0.5,
+    ],
+    ids=["even", "nearly even", "75/25", "by person", "independent"],
+)
+def test_no_attack_finds_a_stand_ins_members_by_which_references_are_left(splits):
+    """Each reference gives one value to all rows, so it has a quirk and knows nothing."""
+    trained_on, rng = splits(), np.random.default_rng(1)
+    trained_on, found = trained_on[:, one_model.can_be_attacked(trained_on)], []
+    for _ in range(4):
+        margin = rng.normal(size=(len(trained_on), 1)) + rng.normal(0, 0.01, trained_on.shape)
+        known = {"margin": margin[None], "loss": np.logaddexp(0, -margin[None]), "trained_on": trained_on[None]}
+        evidence = Evidence({}, None, None, known, [], has_pairs=False)
+        found += [strength("auc", *each) for each in one_model._stand_ins(evidence, ["lira", "rmia", "learned"])]
+    assert np.abs(np.array(found) - 0.5).mean(axis=0).max() < 0.035
+
+
+def test_several_test_labels_are_wild_together_though_none_is_alone():
+    y, member = np.random.default_rng(1).normal(size=4000), np.arange(4000) < 2000
+    assert not wild_test_rows(np.r_[y[:-1], -9], member).any()
+    assert np.flatnonzero(wild_test_rows(np.r_[y[:-10], [-9] * 10], member)).tolist() == list(range(3990, 4000))
 
 
 def test_only_a_few_test_rows_are_wild_and_their_people_are_left_out_with_them():
@@ -192,10 +221,19 @@ def test_putting_outputs_on_another_scale_finds_no_leak_in_a_model_of_other_rows
     assert (table["leakage_auc_low"] > 0.5).sum() <= 3
 
 
-@pytest.mark.parametrize("last", [0, 99])
-def test_a_forest_that_regresses_gives_away_an_attribute_whatever_one_test_label_is(last):
+@pytest.mark.parametrize(
+    "labels",
+    [
+        lambda y: y,
+        lambda y: np.r_[y[:-1], 1e8],
+        lambda y: np.r_[999, y[1:]],
+        lambda y: np.column_stack([y, 1000 * SEVERAL[:, 8]]),
+    ],
+    ids=["plain", "a wild test label", "a wild training label", "another label in a large unit"],
+)
+def test_a_forest_that_regresses_gives_away_an_attribute(labels):
     x = pd.DataFrame(X[:, :8]).add_prefix("c").assign(s=(X[:, 20] > 0.5) * 1)
-    y = np.r_[(Y + x["s"])[:-1], last]
+    y = labels(Y + x["s"].to_numpy())
     model = RandomForestRegressor(30, random_state=0).fit(x[:N], y[:N])
     scored, handed, _ = score_model(model, *sides(x, y), None, None)
     (guess,) = guesses(model, handed.x, handed.classes, scored, ["s"])

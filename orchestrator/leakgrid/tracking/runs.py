@@ -119,7 +119,8 @@ class SweepRuns:
         return position in self.published and audit_key in ("", self._audits.get(position, audit_key))
 
     def publish_cell(self, ledger: Ledger, cell: CellRecord) -> None:
-        tags = _cell_tags(shareable_cell(cell), shareable_notes(ledger, self._sweep.id))
+        cell = shareable_cell(cell)
+        tags = _cell_tags(cell, shareable_notes(ledger, self._sweep.id))
         if self._sweep.kind == "audit":
             self._log_cell(self._parent.run_id, cell, tags, self._params)
             self.published.add(cell.position)  # the run stays open until `close` has sent its files

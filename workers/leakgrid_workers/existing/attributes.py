@@ -20,9 +20,11 @@ from leakgrid_workers.existing.rows import as_frame
 from leakgrid_workers.existing.scored import Scored
 from leakgrid_workers.outputs.calls import Classes, predict
 from leakgrid_workers.outputs.containers import as_numpy, fresh, is_arrow, take
+from leakgrid_workers.outputs.values import Outputs
 
 _ROWS_A_SIDE, _MOST_VALUES = 20_000, 100
 _MOST_NUMBERS, _BANDS = 12, 10
+_MEDIAN_OF_A_SQUARED_NORMAL = 0.455
 
 
 def columns_of(x: Any, attribute: Any) -> list[Any]:
@@ -48,15 +50,28 @@ def guesses(model: Any, x: Any, classes: Classes, scored: Scored, attributes: Se
     rng, everyone = np.random.default_rng(0), Sides(scored.member, scored.people)
     chosen = np.sort(np.concatenate([rng.permutation(np.flatnonzero(side))[:_ROWS_A_SIDE] for side in everyone.both]))
     x, y, sides = take(x, chosen), scored.y[chosen], everyone.of_rows(chosen)
-    # A regressor's loss is half its squared error, which is a likelihood once it is in units of the errors' variance.
-    # That is the training rows', since the attacker is after those. A tree's is 0.
-    own, least = scored.outputs.predictions(scored.y), 1e-9 * y.var() + 1e-300
-    unit = max(2 * own["loss"][scored.member].mean(), least) if "residual" in own else 1.0
+    units = _error_variances(scored) if scored.outputs.kind == "values" else None
 
     def surprise(rows: Any) -> Array:
-        return predict(model, rows, classes).predictions(y)["loss"] / unit
+        outputs = predict(model, rows, classes)
+        if units is None:
+            return outputs.predictions(y)["loss"]
+        return (_squared_errors(outputs, y) / units).sum(axis=1) / 2
 
     return [_guess(surprise, x, attribute, sides, LEVEL / len(attributes)) for attribute in attributes]
+
+
+def _squared_errors(outputs: Outputs, y: Array) -> Array:
+    return np.square(outputs.values.reshape(len(y), -1) - y.reshape(len(y), -1))
+
+
+def _error_variances(scored: Scored) -> Array:
+    """Return each label's, for a normal likelihood. They are the training rows', since the attacker is after those.
+
+    They come from medians, or a few large errors would leave the attacker only the prior. A tree's are 0.
+    """
+    usual = np.median(_squared_errors(scored.outputs, scored.y)[scored.member], axis=0) / _MEDIAN_OF_A_SQUARED_NORMAL
+    return np.maximum(usual, 1e-12 * scored.y[scored.member].var(axis=0) + 1e-200)
 
 
 def _guess(surprise: Callable[[Any], Array], x: Any, attribute: Any, sides: Sides, level: float) -> AttributeGuess:

@@ -57,7 +57,7 @@ def _ruined(scored: Scored, references: Arrays) -> dict[str, str]:
     own, theirs = scored.outputs.predictions(scored.y)["margin"], references["margin"][are_exposed]
     if np.abs(theirs[:, ~is_wild]).mean() <= _RUINED_FROM * np.abs(own[~is_wild]).mean():
         return {}
-    return {"references_unlike": "Some trained on a test row whose label is far from all the others. Mend that label."}
+    return {"references_unlike": "Some trained on a row whose label is far from all the others. Mend that label."}
 
 
 def check_given_count(references: int, rows: int) -> None:

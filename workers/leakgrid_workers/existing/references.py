@@ -18,7 +18,7 @@ MAX_REFERENCES = 1024
 MAX_REFERENCE_ROWS = 50_000_000
 USUAL_REFERENCES = 16
 _WILD_FROM, _WILD_SHARE = 6, 0.1
-"""A wild label is so many standard deviations out, and would add this share to the training labels' sum of squares."""
+"""Wild labels are so many standard deviations out, and together add this share to the others' sum of squares."""
 _MOST_WILD = 0.05
 
 
@@ -99,8 +99,9 @@ def wild_test_rows(y: Array, member: Array) -> Array:
         return np.zeros(len(y), bool)
     labels = y.reshape(len(y), -1)
     squares = np.square(labels - labels[member].mean(axis=0))
-    least = squares[member].mean(axis=0) * max(_WILD_FROM**2, _WILD_SHARE * member.sum())
-    is_wild = ~member & ((squares > least) & (least > 0)).any(axis=1)
+    variances = squares[member].mean(axis=0)
+    is_far = ~member[:, None] & (squares > _WILD_FROM**2 * variances) & (variances > 0)
+    is_wild = (is_far & (squares.sum(axis=0, where=is_far) > _WILD_SHARE * member.sum() * variances)).any(axis=1)
     # Many are a shift of the test rows, which has a flag of its own.
     return is_wild & (is_wild.sum() <= _MOST_WILD * (~member).sum())
 

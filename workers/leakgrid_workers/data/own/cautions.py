@@ -32,6 +32,7 @@ _QUOTING = {
     r"(?:/[^/=]+=[^/]*)+/part-[^\s:,]*": "",
     r", row \d+(, column .* holds what look like further rows)": r"\1",
     r"These (columns don't vary in the reserved rows, .* data\.reserved_rows\.) .*": r"Some \1",
+    r"^Test rows with a label far from all the others: .*": "",
     r"^The (column .* is for|classes are, in order:) .*": "",
 }
 """Every note that quotes a class, a value or a row's place, and what is left of it without."""
