@@ -44,7 +44,7 @@ def render(contents: Contents, figures: Specs) -> str:
 
 
 def with_leading_figure(figures: Specs) -> tuple[str | None, Specs]:
-    """Return the first screen's figure by name. Of the leakage in many panels, it has the panel that leaks most."""
+    """Return the first screen's figure by name. Of the leakage in many panels, it has the one that goes highest."""
     name = next((name for name in _LEADING_FIGURES if name in figures), None)
     if name != "leakage_auc" or len(panels := figures[name]["concat"]) == 1:
         return name, figures
@@ -53,7 +53,7 @@ def with_leading_figure(figures: Specs) -> tuple[str | None, Specs]:
         return max(row["value"] for layer in panel["layer"] for row in layer["data"]["values"])
 
     title = figures[name]["title"]
-    subtitle = [*title["subtitle"], f"Of {len(panels)} panels further down, this one leaks most."]
+    subtitle = [*title["subtitle"], f"Of {len(panels)} panels further down, this one has the highest AUC."]
     alone = {"concat": [max(panels, key=highest) | {"width": 380}], "title": title | {"subtitle": subtitle}}
     return "leakiest", figures | {"leakiest": figures[name] | alone}
 

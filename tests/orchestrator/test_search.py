@@ -7,9 +7,11 @@ import pytest
 import gaussian_search
 from leakgrid import InputError
 from leakgrid.engine.rounds import Lattice
+from leakgrid.findings.gate import Check
 from leakgrid.findings.judge import judge
+from leakgrid.findings.winner import demands_on, stands
 from leakgrid.plans.plan import make_plan
-from leakgrid.plans.winner import floor_verdicts, winner_plan
+from leakgrid.plans.winner import winner_plan
 from leakgrid.results.trials import frontier_table
 from leakgrid.spec.model import Search
 from leakgrid.store.home import Home
@@ -95,8 +97,17 @@ def test_the_winner_keeps_its_recipe_and_its_attack_and_shares_no_model_with_the
 
 def test_a_floor_is_judged_by_the_whole_interval():
     row = {"test_accuracy_low": 0.7, "test_accuracy_high": 0.9}
-    verdicts = [floor_verdicts(row, Search(min_test_accuracy=floor))["test_accuracy"] for floor in (0.7, 0.8, 0.91)]
+    found = [demands_on(row, Search(min_test_accuracy=floor), []) for floor in (0.7, 0.8, 0.91)]
+    assert list(map(stands, found)) == [True, True, False]
+    verdicts = [each["test_accuracy"] for each in found]
     assert verdicts == ["met", "inconclusive", "missed"]
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(0.66, "met"), (0.6, "inconclusive"), (0.52, "missed")])
+def test_so_is_a_limit_which_must_surely_hold(limit, verdict):
+    row = {"leakage_auc_low": 0.55}
+    found = demands_on(row, Search(max_leakage_auc=limit), [Check(row, "leakage_auc", "most", limit, 0.6, 0.65)])
+    assert (found, stands(found)) == ({"leakage_auc": verdict}, verdict == "met")
 
 
 @pytest.mark.parametrize(

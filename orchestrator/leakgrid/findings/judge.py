@@ -8,8 +8,8 @@ import pandas as pd
 from leakgrid.findings.gate import Check, checks
 from leakgrid.findings.leak import contrasts_in, degree_of, leak_of, size_of, trend_of
 from leakgrid.findings.remedies import choices, release_of
-from leakgrid.findings.values import SUGGESTED_LIMIT, Degree, Doubt, Findings, Leak, Step, Topic
-from leakgrid.plans.winner import floor_verdicts
+from leakgrid.findings.values import SUGGESTED_LIMIT, Degree, Demand, Doubt, Findings, Leak, Step, Topic
+from leakgrid.findings.winner import demands_on
 from leakgrid.results.cells import (
     Row,
     cell_row,
@@ -74,9 +74,12 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         defences=defences,
         release=release,
         trials=results.frontier().to_dict("records") if search else [],
+        demands={},
         steps=[],
     )
     found = replace(found, degree=degree_of(with_subgroups, _meets(found, SUGGESTED_LIMIT)))
+    if search and size:
+        found = replace(found, demands=demands_on(size.worst, search, confirmation(results, found)))
     is_open = verdicts is not None and (verdicts["verdict"] == INCONCLUSIVE).any()
     steps = {
         Step.STRONGER_ATTACKS: size
@@ -84,7 +87,7 @@ def judge(results: Results, verdicts: pd.DataFrame | None = None) -> Findings:
         and found.topic not in (Topic.RELEASE, Topic.THEORY),
         Step.RESUME: any(row["status"] != "finished" for row in found.judged),
         **dict.fromkeys(
-            _search_steps(results, found, search) if search else _steps(found, results.own_limit) if size else (),
+            _search_steps(found, search) if search else _steps(found, results.own_limit) if size else (),
             True,
         ),
         Step.SETTLE: is_open,
@@ -148,16 +151,16 @@ def _steps(found: Findings, own_limit: float | None) -> list[Step]:
     ]
 
 
-def _search_steps(results: Results, found: Findings, search: Search) -> list[Step]:
+def _search_steps(found: Findings, search: Search) -> list[Step]:
     steps = [Step.RELEASE_NOTHING] if found.broken else []
     if not found.size:
         if any(row["chosen"] for row in found.trials):
             return [*steps, Step.AWAIT_WINNER]
         return steps + [Step.WIDEN_SEARCH] * any(row["status"] == "finished" for row in found.trials)
-    if set(floor_verdicts(found.size.worst, search).values()) - {"met"}:
+    if any(found.demands[metric] != Demand.MET for metric in search.floors):
         steps.append(Step.CHECK_FLOORS)
     if search.max_leakage_auc:
-        steps += [] if all(each.passed for each in confirmation(results, found)) else [Step.CHECK_LIMIT]
+        steps += [] if found.demands["leakage_auc"] == Demand.MET else [Step.CHECK_LIMIT]
     elif found.has_leak and not steps:
         steps.append(Step.ADD_PRIVACY)
     return [*steps, Step.QUOTE_WINNER]

@@ -1,7 +1,7 @@
 """`Findings`, and the values that it is made of."""
 
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import Enum, IntEnum, StrEnum, auto
 
 from leakgrid.findings.remedies import Choice, Release
 from leakgrid.results.cells import Row
@@ -45,6 +45,14 @@ class Topic(Enum):
     DEFENCES = auto()
     RELEASE = auto()
     THEORY = auto()
+
+
+class Demand(StrEnum):
+    """Where a search's floor or limit stands, by the whole 95% interval."""
+
+    MET = auto()
+    INCONCLUSIVE = auto()
+    MISSED = auto()
 
 
 Step = Enum(
@@ -131,6 +139,8 @@ class Findings:
     release: Release | None
     trials: list[Row]
     """A search's, the best first."""
+    demands: dict[str, Demand]
+    """By metric, where a search's floors and limit stand on its winner's fresh repeats."""
     steps: list[Step]
 
     @property

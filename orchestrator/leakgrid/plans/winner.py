@@ -1,10 +1,8 @@
 """Measuring a search's winner again. It won partly by luck, so the numbers that it won with flatter it."""
 
 from dataclasses import replace
-from typing import Any
 
 from leakgrid.plans.plan import Plan, cells_of, digest
-from leakgrid.spec.model import Search
 from leakgrid_workers.settings.methods import METHODS
 
 _LEAST_REPEATS = 4
@@ -35,12 +33,3 @@ def winner_plan(plan: Plan, position: int) -> Plan:
     alone = {"name": name, "n": (cell.axes["n"],), "method": (cell.axes["method"],)}
     spec = plan.spec.model_copy(update=alone | {"variants": (old.model_copy(update=fresh),), "search": None})
     return replace(plan, spec=spec, cells=cells_of(spec, plan.sources.__getitem__))
-
-
-def floor_verdicts(row: dict[Any, Any], search: Search) -> dict[str, str]:
-    """Say whether each floor is met, by the 95% interval of the fresh repeats."""
-    verdicts = {}
-    for metric, floor in search.floors.items():
-        is_met, is_missed = row[f"{metric}_low"] >= floor, row[f"{metric}_high"] < floor
-        verdicts[metric] = "met" if is_met else "missed" if is_missed else "inconclusive"
-    return verdicts

@@ -10,9 +10,10 @@ from typing import Any
 import pandas as pd
 
 from leakgrid.cluster.addresses import driver_settings
-from leakgrid.findings.judge import confirmation, judge
+from leakgrid.findings.judge import judge
+from leakgrid.findings.winner import stands
 from leakgrid.plans.plan import Plan
-from leakgrid.plans.winner import floor_verdicts, winner_plan
+from leakgrid.plans.winner import winner_plan
 from leakgrid.reports.outputs import Answered
 from leakgrid.results.cells import ACCURACIES, results_table
 from leakgrid.results.trials import frontier_table
@@ -141,9 +142,7 @@ def search_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str,
         runs[0] = published_again(runs[0], home)  # now that its answer can give the fresh numbers
         (row,) = plain_rows(_table(home, again.sweep_id, search).drop(columns=_OF_RANKING, errors="ignore"))
         if row["status"] == "finished":
-            floors, stored = floor_verdicts(row, search), runs[0].sweep._stored()
-            if made := confirmation(stored, judge(stored)):
-                floors["leakage_auc"] = "met" if all(each.passed for each in made) else "missed"
+            floors = judge(runs[0].sweep._stored()).demands
             winner = {"sweep": again.spec.name, "seed": again.spec.variants[0].seed, **row, "floors": floors}
 
     if as_json:
@@ -164,7 +163,7 @@ def search_and_show(plan: Plan, home: Home, display: Display, cluster: dict[str,
         print(f"None of the {len(table):,} cells that were tried meets the {wanted}. {hint}", file=sys.stderr)
     if not as_json:
         _say_next(runs[-1], home)
-    is_sound = winner and "missed" not in winner["floors"].values() and not any(run.failures for run in runs)
+    is_sound = winner and stands(winner["floors"]) and not any(run.failures for run in runs)
     return 0 if is_sound else 1
 
 
