@@ -16,11 +16,13 @@ from scipy import stats
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import Ridge
 
+import leakgrid
 from helpers import answer_of, run_in_process, settle_in_process, visits
 from leakgrid import InputError
 from leakgrid.plans.plan import make_plan
 from leakgrid.reports.sweep import find_sweep
 from leakgrid.results.subgroups import POOLED, subgroups_of
+from leakgrid.runs import audits, studies
 from leakgrid.spec.draft import draft
 from leakgrid.store.database import open_ledger
 from leakgrid.store.home import Home
@@ -232,15 +234,27 @@ def test_earlier_reports_and_runs_lose_their_rows_at_the_next_sync_even_if_stopp
     assert MARK in project.call("results", "done", "--per-example").stdout
 
 
-@pytest.mark.parametrize("outlier", [None, 0, -1])
-def test_mean_errors_do_not_give_away_an_outliers_label_or_side(audit, outlier):
+@pytest.mark.parametrize(("outlier", "size"), [(None, 0), (0, 7e6), (-1, 7e6), (-1, 8e4)])
+def test_mean_errors_do_not_give_away_an_outliers_label_or_side(audit, outlier, size):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 3))
     y = 50_000 + 1e4 * (x[:, 0] + rng.normal(size=600))
-    y[outlier or 0] += 7e6 * (outlier is not None)
+    y[outlier or 0] += size
     found = audit(Ridge().fit(x[:300], y[:300]), (x[:300], y[:300]), (x[300:], y[300:]), references=4)
     page, shared = found.report().read_text(), pd.read_csv(found.folder / "results.csv").dropna(axis=1)
     errors = shared.filter(regex="^(train_loss|test_loss|loss_gap|test_mse|reference_.*_error)")
-    assert (errors.shape[1], "mean squared error is" in page) == ((14, True) if outlier is None else (0, False))
+    assert (errors.shape[1], "mean squared error is" in page) == ((6, True) if outlier is None else (0, False))
     assert "far from all the others" not in page
     assert found.results()[["train_loss", "test_mse"]].notna().all(axis=None)
+
+
+def test_nor_does_the_last_audit_of_a_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(studies, "run_plan", settle_in_process)
+    monkeypatch.setattr(audits, "run_plan", settle_in_process)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1200, 3))
+    y = np.r_[(x[:, 0] + rng.normal(size=1200))[:-1], 7e6]
+    given = Ridge().fit(x[:600], y[:600]), (x[:600], y[:600]), (x[600:], y[600:])
+    found = leakgrid.improve(*given, space={"alpha": [1.0]}, home=tmp_path, progress=False)
+    found.report()
+    assert "an error that one row could dominate on your test rows" in (found.sweep.folder / "summary.md").read_text()

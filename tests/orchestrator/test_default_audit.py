@@ -213,10 +213,24 @@ def test_a_rate_has_no_interval_where_too_few_people_set_its_threshold(audit):
 
 
 @pytest.mark.parametrize("alias", ["seed", "random_seed", "feature_fraction_seed"])
-def test_references_get_seeds_of_their_own_under_any_name(alias):
+def test_a_sweeps_estimators_get_seeds_of_their_own_under_any_name(alias):
     recipe = LGBMClassifier(n_estimators=3, colsample_bytree=0.3, n_jobs=1, verbose=-1, **{alias: 7})
     first, again, other = (fitted(recipe, *TRAIN, seed).predict_proba(X) for seed in (1, 1, 2))
     assert ((first == again).all(), (first == other).all()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_fixed"),
+    [
+        (RandomForestClassifier(3, random_state=7), True),
+        (RandomForestClassifier(3), False),
+        (RandomForestClassifier(3, random_state=np.random.RandomState(7)), False),
+        (LGBMClassifier(n_estimators=3, colsample_bytree=0.3, n_jobs=1, verbose=-1), True),
+    ],
+)
+def test_references_keep_only_the_seeds_that_are_fixed(recipe, is_fixed):
+    first, again, other = (fitted(recipe, *TRAIN, seed, keeps_seeds=True).predict_proba(X) for seed in (1, 1, 2))
+    assert ((first == again).all(), (first == other).all()) == (True, is_fixed)
 
 
 def test_fil_is_called_exact_only_within_one_per_cent_of_the_minimisers():

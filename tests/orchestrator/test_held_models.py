@@ -109,8 +109,8 @@ def test_early_stopping_is_found_out_before_any_clone_is_trained(default_audit, 
     said = capsys.readouterr().err
     assert "stopped early" in said
     fit = pasted(re.search(r"def fit.*?\.fit\(X, y\)", said, re.DOTALL)[0], model=model)
-    row = row_of(default_audit(model, *sides(X), references=4, fit=fit))
-    assert (row["references"], "references_unlike" in row["flags"]) == (4, False)
+    np.testing.assert_allclose(fit(X[:200], Y[:200]).predict_proba(X), model.predict_proba(X), atol=1e-6)
+    assert row_of(default_audit(model, *sides(X), references=4, fit=fit))["references"] == 4
 
 
 def test_boosters_keep_to_one_thread():

@@ -7,6 +7,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -151,6 +152,25 @@ def test_several_test_labels_are_wild_together_though_none_is_alone():
     y, member = np.random.default_rng(1).normal(size=4000), np.arange(4000) < 2000
     assert not wild_test_rows(np.r_[y[:-1], -9], member).any()
     assert np.flatnonzero(wild_test_rows(np.r_[y[:-10], [-9] * 10], member)).tolist() == list(range(3990, 4000))
+
+
+def test_labels_that_are_rare_on_both_sides_are_not_wild():
+    assert not wild_test_rows(1.0 * (np.arange(4000) % 60 == 0), np.arange(4000) < 2000).any()
+
+
+def test_a_wild_test_label_does_not_hide_that_the_references_are_unlike(audit):
+    y = np.r_[Y[:-1], 9999]
+    model = Ridge().fit(X[:N, :5], y[:N], sample_weight=np.exp(y[:N]))
+    assert "references_unlike" in row_of(audit(model, *sides(X[:, :5], y), references=8))["flags"]
+
+
+def test_references_with_the_models_own_seed_find_more(audit):
+    def fit(x, y, seed=0):
+        return make_pipeline(RBFSampler(gamma=0.1, n_components=120, random_state=seed), Ridge(0.01)).fit(x, y)
+
+    model, given = fit(X[:N, :20], Y[:N]), sides(X[:, :20], Y)
+    others = row_of(audit(model, *given, references=8, fit=lambda x, y: fit(x, y, None)))
+    assert row_of(audit(model, *given, references=8))["leakage_auc"] > others["leakage_auc_high"]
 
 
 def test_only_a_few_test_rows_are_wild_and_their_people_are_left_out_with_them():

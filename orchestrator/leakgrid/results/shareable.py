@@ -10,7 +10,8 @@ from leakgrid.results.examples import example_columns, examples_table
 from leakgrid.results.export import csv_text
 from leakgrid.results.stored import Results
 from leakgrid.store.ledger import Ledger
-from leakgrid.store.records import CellRecord
+from leakgrid.store.records import CellRecord, Numbers
+from leakgrid_workers.audit.flags import is_of_texts
 from leakgrid_workers.data.own.cautions import without_values
 from leakgrid_workers.settings.existing import GIVEN
 
@@ -20,7 +21,8 @@ _KIND_OF_ERROR = re.compile(r"(?:repeat \d+: )?([A-Z]\w*(?:Error|Exception))\b")
 
 
 def shareable(results: Results) -> Results:
-    return replace(results, cells=list(map(shareable_cell, results.cells)))
+    audit = results.audit and shareable(results.audit)
+    return replace(results, cells=list(map(shareable_cell, results.cells)), audit=audit)
 
 
 def shareable_cell(cell: CellRecord) -> CellRecord:
@@ -28,19 +30,29 @@ def shareable_cell(cell: CellRecord) -> CellRecord:
 
 
 def _without_telling_errors(cell: CellRecord) -> CellRecord:
-    """Withhold an audit's mean errors if one row could dominate them. They would give away its label and its side.
+    """Withhold what an audit's mean errors would say of one extreme row, which is its label and its side.
 
-    A row that makes up a quarter of a mean gives it an interval that reaches half as high again.
+    Their intervals always go, since such a row sets a width long before it moves a mean.
     """
     if not (cell.audit and cell.axes["method"] == GIVEN and cell.facts["repeats"] == 1):
         return cell
-    metrics = cell.audit.metrics
-    if "train_accuracy" in metrics or all(
-        metrics.get(f"{name}_high", math.inf) - metrics[name] <= abs(metrics[name]) / 2 for name in _LOSSES
-    ):
+    if "train_accuracy" in (metrics := cell.audit.metrics) or is_of_texts(metrics):
         return cell
-    kept = {name: value for name, value in metrics.items() if not name.startswith(_ERRORS)}
+    ends = ("_low", "_high", *[""] * _could_be_dominated(metrics, cell.axes["n"]))
+    withheld = {name + end for name in _ERRORS for end in ends}
+    kept = {name: value for name, value in metrics.items() if name not in withheld}
     return replace(cell, audit=cell.audit.model_copy(update={"metrics": kept}))
+
+
+def _could_be_dominated(metrics: Numbers, n: int) -> bool:
+    """Whether one row could be a quarter of a side's error, or spreads that side's far more than the other's."""
+    spreads = []
+    for name, rows in zip(_LOSSES, (n, metrics["audited_per_side"]), strict=True):
+        reach = (metrics.get(f"{name}_high", math.inf) - metrics[name]) / max(abs(metrics[name]), 1e-300)
+        if reach > 0.5:  # an interval reaches about two standard errors, and such a row adds its share to one
+            return True
+        spreads += [reach * math.sqrt(rows)] * (reach > 0)
+    return max(spreads, default=0) > 2 * min(spreads, default=0)
 
 
 def _without_the_cause(cell: CellRecord) -> CellRecord:

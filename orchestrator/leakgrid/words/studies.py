@@ -52,6 +52,8 @@ def settings(row: Row) -> str:
 def _quality(row: Row) -> str:
     if "test_mse" in row:
         return f"a mean squared error of {row['test_mse']:.4g}"
+    if "test_accuracy" not in row:
+        return "an error that one row could dominate"
     return f"an accuracy of {row['test_accuracy']:.1%}"
 
 

@@ -191,11 +191,14 @@ def _against_references(rows: Arrays, references: Arrays, sides: Sides) -> tuple
     trained_on, columns, gaps = references["trained_on"], {}, []
     has_classes = "correct" in rows
     own, theirs = (each["correct"] if has_classes else _error(each) for each in (rows, references))
-    least = _LEAST_GAP if has_classes else _LEAST_ERROR_GAP * np.abs(own[~sides.member]).mean()
+    # No reference trains on a test row with a wild label, whose error would hide every gap.
+    kept = sides.member | trained_on.any(axis=0) | has_classes
+    least = _LEAST_GAP if has_classes else _LEAST_ERROR_GAP * np.abs(own[kept & ~sides.member]).mean()
     for name, side, of_references in (("train", sides.member, trained_on), ("test", ~sides.member, ~trained_on)):
         each = theirs.mean(axis=1, where=of_references, dtype=np.float64)
         columns[f"reference_{name}_{'accuracy' if has_classes else 'error'}"] = float(each.mean())
-        gaps.append(_is_far(sides.sum_of_means(own, side), each, least, has_classes / side.sum()))
+        each = theirs.mean(axis=1, where=of_references & kept, dtype=np.float64)
+        gaps.append(_is_far(sides.sum_of_means(own, side & kept), each, least, has_classes / (side & kept).sum()))
     # Equal accuracies can hide that one side memorises and the other doesn't.
     each = np.array(
         [auc(margin[side], margin[~side]) for margin, side in zip(references["margin"], trained_on, strict=True)]

@@ -23,10 +23,9 @@ from leakgrid_workers.outputs.streams import Stream
 from leakgrid_workers.user_code.pickles import steady, with_its_code
 
 _SURVIVE_A_FORK = ("sklearn", "lightgbm", "xgboost", "pandas", "numpy", "scipy", "builtins")
-_SEED = "random.randrange(2**31)"
 _NATIVE = {
-    "xgboost": "xgboost.train(params | seed, xgboost.DMatrix(X, y, enable_categorical=True), {rounds})",
-    "lightgbm": "lightgbm.train(params | seed, lightgbm.Dataset(X, y), {rounds})",
+    "xgboost": "xgboost.train(params, xgboost.DMatrix(X, y, enable_categorical=True), {rounds})",
+    "lightgbm": "lightgbm.train(params, lightgbm.Dataset(X, y), {rounds})",
 }
 
 
@@ -98,8 +97,7 @@ def fit_to_paste(model: Any, can_be_cloned: bool = True) -> str:
         library = boosters.library_of(model)
         rounds = model.num_boosted_rounds() if library == "xgboost" else model.current_iteration()
         lead = "Pass this as fit=fit, where params are yours, without any early stopping:"
-        lines = [f"import random, {library}", f'seed = {{"seed": {_SEED}}}']
-        lines.append(f"return {_NATIVE[library].format(rounds=rounds)}")
+        lines = [f"import {library}", f"return {_NATIVE[library].format(rounds=rounds)}"]
     elif _instead_of_stopping(model):
         lead, lines = "This trains them for as many rounds as it kept. Pass it as fit=fit:", _lines_for_stopped(model)
     else:
@@ -113,16 +111,13 @@ def _lines_for_stopped(model: Any) -> list[str]:
     made, written = "sklearn.clone(model)", []
     for prefix, part in parts_of(model).items():
         if settings := boosters.instead_of_stopping(part):
-            given = part.get_params()
-            seed = next((name for name in ("seed", "random_seed") if given.get(name) is not None), "random_state")
-            written += [*(f"{prefix}{name}={value!r}" for name, value in settings.items()), f"{prefix}{seed}={_SEED}"]
+            written += [f"{prefix}{name}={value!r}" for name, value in settings.items()]
             if boosters.library_of(part) == "catboost":  # whose own clone can fail
                 own = f"model.get_params()[{prefix[:-2]!r}]" if prefix else "model"
                 again = f"type({own})(**{own}.get_params())"
                 made = f"copy.deepcopy(model).set_params(**{{{prefix[:-2]!r}: {again}}})" if prefix else again
-    modules = ["random", *(name for name in ("copy", "sklearn") if made.startswith(name))]
     return [
-        f"import {', '.join(modules)}",
+        *(f"import {name}" for name in ("copy", "sklearn") if made.startswith(name)),
         f"new = {made}",
         f"new.set_params({', '.join(written)})",
         "return new.fit(X, y)",

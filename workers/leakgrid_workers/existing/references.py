@@ -101,6 +101,7 @@ def wild_test_rows(y: Array, member: Array) -> Array:
     squares = np.square(labels - labels[member].mean(axis=0))
     variances = squares[member].mean(axis=0)
     is_far = ~member[:, None] & (squares > _WILD_FROM**2 * variances) & (variances > 0)
+    is_far &= (labels < labels[member].min(axis=0)) | (labels > labels[member].max(axis=0))  # or it is merely rare
     is_wild = (is_far & (squares.sum(axis=0, where=is_far) > _WILD_SHARE * member.sum() * variances)).any(axis=1)
     # Many are a shift of the test rows, which has a flag of its own.
     return is_wild & (is_wild.sum() <= _MOST_WILD * (~member).sum())

@@ -60,11 +60,11 @@ def trained_columns(model: Any) -> list[str] | None:
     return next((list(each) for each in names if each is not None), None)
 
 
-def unlisted_settings(model: Any, seed: int, threads: int) -> dict[str, Any]:
+def unlisted_settings(model: Any, seed: int | None, threads: int) -> dict[str, Any]:
     """CatBoost lists only the settings that were given, and by default takes every core and writes files."""
     if library_of(model) != "catboost":
         return {}
-    seeds = {} if "random_state" in model.get_params() else {"random_seed": seed}
+    seeds = {} if seed is None or "random_state" in model.get_params() else {"random_seed": seed}
     return {"thread_count": threads, "allow_writing_files": False, **seeds}
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,11 @@ def cloned(estimator: Any) -> Any:
         return clone(estimator)
 
 
-def fitted(recipe: Any, x: Any, y: Any, seed: int, threads: int = 1) -> Any:
-    """Train a new model, from an estimator to clone or by a function `fit`, with a seed of its own."""
+def fitted(recipe: Any, x: Any, y: Any, seed: int, threads: int = 1, keeps_seeds: bool = False) -> Any:
+    """Train a new model, from an estimator to clone or by a function `fit`, with a seed of its own.
+
+    With `keeps_seeds`, that seed is only for what the estimator leaves to chance.
+    """
     random.seed(seed := seed % 2**31)
     np.random.seed(seed)
     if "torch" in sys.modules:
@@ -63,13 +67,31 @@ def fitted(recipe: Any, x: Any, y: Any, seed: int, threads: int = 1) -> Any:
         return model
 
     model = cloned(recipe)
-    given = {name: value for name, value in model.get_params().items() if value is not None}
-    # Boosters also call it seed, random_seed or bagging_seed. One that is left as it is would make every model alike.
-    seeds = [name for name in given if re.search("(^|_)seed$", name)]
-    seeds += [name for name in model.get_params() if name.endswith("random_state")]
-    model.set_params(**dict.fromkeys(seeds, seed), **dict.fromkeys(filter(_THREADS.search, given), threads))
+    given = [name for name, value in model.get_params().items() if value is not None]
+    model.set_params(**dict.fromkeys(filter(_THREADS.search, given), threads))
+    model.set_params(**dict.fromkeys(_open_seeds(model) if keeps_seeds else _all_seeds(model), seed))
     for part in parts_of(model).values():
-        if settings := unlisted_settings(part, seed, threads):
+        if settings := unlisted_settings(part, None if keeps_seeds else seed, threads):
             part.set_params(**settings)
     model.fit(x, y)
     return model
+
+
+def _all_seeds(model: Any) -> list[str]:
+    """Boosters also call it seed, random_seed or bagging_seed. One that was left would make every model alike."""
+    return [
+        name
+        for name, value in model.get_params().items()
+        if name.endswith("random_state") or (value is not None and re.search("(^|_)seed$", name))
+    ]
+
+
+def _open_seeds(model: Any) -> list[str]:
+    """Return those that no number fixes. A booster's are fixed even if they are not set."""
+    of_boosters = tuple(prefix for prefix, part in parts_of(model).items() if library_of(part))
+    given = model.get_params()
+    return [
+        name
+        for name in _all_seeds(model)
+        if not (isinstance(given[name], Integral) or (given[name] is None and name.startswith(of_boosters)))
+    ]

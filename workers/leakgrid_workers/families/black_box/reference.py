@@ -34,7 +34,9 @@ def train(work: Work) -> Trained:
     own, codes = rows.ids[: rows.n], rows.y[: rows.n]
 
     def trained(labels: Any) -> Any:
-        return askable(fitted(recipe, take(x, own), labels, seed, work.recipe.threads), handed.tokenizer)
+        # A seed is in the model's file, so an attacker can use it, and finds more with it.
+        model = fitted(recipe, take(x, own), labels, seed, work.recipe.threads, keeps_seeds=True)
+        return askable(model, handed.tokenizer)
 
     # Only now, since unpickling may have loaded another library's threads.
     with on_threads(work.recipe.threads), sklearn.config_context(**cargo.sklearn_settings):
