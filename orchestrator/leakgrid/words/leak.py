@@ -142,7 +142,7 @@ def worst_off(found: Findings) -> str:
 def quality(row: Row) -> str:
     """Say how well one model does, beside its references."""
     if pd.isna(row.get("train_loss")):
-        return "The model's mean errors are left out, since one row could dominate them. leakgrid results shows them."
+        return "The model's mean errors are left out, since one row could dominate them. The audit's results hold them."
     if "test_mse" in row:
         errors = f"{2 * row['train_loss']:.4g} on the training rows and {row['test_mse']:.4g} on the test rows"
         return f"The model's mean squared error is {errors}."
