@@ -70,15 +70,17 @@ def probe(link, spec, device, version=None, seconds=0):
     cargo = scheduler.Cargo({data: Slow(**vars(replace(pool))) for data, pool in plan.cargo.items()})
     items = [Item(cell.units()[0], 1000.0) for cell in plan.cells]
     halves = scheduler.RayRunner(Request(1, 0.5, None, device), cargo, threading.Event())
+    cancelled, cancel = [], ray.cancel
+    ray.cancel = lambda task, **how: (cancelled.append(task), cancel(task, **how))
     events = halves.run(items, lambda _: Supplies())
     causes = [event.cause for event in events if isinstance(event, Result)]
     mine = [("job_id", "=", ray.get_runtime_context().get_job_id()), ("state", "=", "FINISHED")]
-    # The scheduler ends a GPU task that has failed, so Ray may never list that one as finished.
     while len(tasks := state.list_tasks(filters=mine, detail=True)) < causes.count(""):
         time.sleep(0.2)
     (data,) = map(cargo.reference, plan.sources)
     copies = ray.experimental.get_object_locations([data])[data]["node_ids"]
-    link.send({"causes": causes, "tasks": [task.asdict() for task in tasks], "copies": copies})
+    tasks = [task.asdict() for task in tasks]
+    link.send({"causes": causes, "tasks": tasks, "copies": copies, "cancelled": len(cancelled)})
 """
 
 
@@ -108,8 +110,10 @@ def test_a_gpu_task_asks_torch_for_cuda(cluster):
 
 
 def test_a_node_with_other_code_trains_nothing(cluster):
-    (cause,) = cluster.call_in_driver(SCHEDULE, spec=SPEC, device="cpu", version="another")["causes"]
+    found = cluster.call_in_driver(SCHEDULE, spec=SPEC, device="cpu", version="another")
+    (cause,) = found["causes"]
     assert "has another build of leakgrid" in cause
+    assert found["cancelled"] == 0  # Ray can crash a driver that cancels a task as it finishes
 
 
 def test_a_wrong_address_or_token_is_explained(project, cluster):

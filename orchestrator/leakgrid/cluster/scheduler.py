@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayError, RayTaskError
 
 from leakgrid.cluster.session import NOT_ON_GPU_PODS, Request, describe, live_nodes, may_grow
 from leakgrid.engine.runner import (
@@ -146,9 +146,16 @@ class RayRunner:
                 yield Stall(item, silence)
 
     def _end(self, stream: Any) -> Item:
-        """End a task, and return the item that it was on. The rest of its pack never started, and is queued again."""
-        pack = self._running.pop(stream)
+        """End a task that is still at work, and return the item that it was on.
+
+        One that is ending by itself is only dropped, since Ray can crash a driver that cancels a task as it finishes.
+        """
         ray.cancel(stream, force=True)
+        return self._drop(stream)
+
+    def _drop(self, stream: Any) -> Item:
+        """Stop following a task, and return the item that it was on. The rest of its pack is queued again."""
+        pack = self._running.pop(stream)
         item = pack.items.popleft()
         if pack.items:
             self._queue.appendleft(_Pack(pack.items, pack.gpus))
@@ -195,10 +202,11 @@ class RayRunner:
         pack = self._running[stream]
         try:
             report: Update | Report | None = ray.get(next(stream))
-        except (RayError, StopIteration) as error:
-            yield from self._retry(
-                self._end(stream), pack, error
-            )  # if only a result was lost, the task is still at work
+        except (RayTaskError, StopIteration) as error:
+            yield from self._retry(self._drop(stream), pack, error)
+            return
+        except RayError as error:  # if only a result was lost, the task is still at work
+            yield from self._retry(self._end(stream), pack, error)
             return
         pack.heard = time.monotonic()
         if isinstance(report, Update):
@@ -210,13 +218,13 @@ class RayRunner:
         if report is None:
             return
         if pack.gpus and (cause := report[1]):
-            # After most CUDA errors a process can do nothing more, so a GPU task ends at any failure.
+            # After most CUDA errors a process can do nothing more, so a GPU task ends itself at any failure.
             if cause.startswith(OUT_OF_MEMORY) and pack.gpus < 1:
                 pack.gpus = min(2 * pack.gpus, 1)
-                self._queue.appendleft(_Pack(deque([item := self._end(stream)]), pack.gpus))
+                self._queue.appendleft(_Pack(deque([item := self._drop(stream)]), pack.gpus))
                 yield Retry(item, f"its share of the GPU ran out of memory, so it now asks for {pack.gpus:g}")
             else:
-                yield Result(self._end(stream), *report)
+                yield Result(self._drop(stream), *report)
             return
         item = pack.items.popleft()
         if not pack.items:
