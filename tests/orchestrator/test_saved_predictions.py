@@ -178,6 +178,17 @@ def test_a_loss_is_attacked_as_it_stands(tmp_path, audit, label, shift):
     assert "mean loss is" in sweep.report().read_text()
 
 
+@pytest.mark.parametrize(("row", "size"), [(0, 200), (-1, 200), (0, -200)])
+def test_a_negative_mean_loss_is_withheld_if_one_row_stands_out(tmp_path, row, size):
+    losses = np.random.default_rng(0).exponential(2 - IS_TRAIN) - 30
+    losses[row] += size
+    SAVED.assign(loss=losses).to_csv(tmp_path / "scores.csv")
+    scored = read_saved(FileData(path=tmp_path / "scores.csv", label="used"), Layout("used", None, "losses", ["loss"]))
+    with Attempt(Home.locate(tmp_path / "home"), "losses", "a test") as attempt:
+        sweep = run_audit(attempt, scored[0], References(), Display(quiet=True))
+    assert "mean errors are left out" in sweep.report().read_text()
+
+
 def test_several_labels_are_read_from_a_column_each(tmp_path):
     chances = np.random.default_rng(0).random((len(SAVED), 2))
     tags = chances + np.random.default_rng(1).normal(0, 0.3, chances.shape) > 0.5

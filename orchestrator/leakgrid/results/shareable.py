@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from leakgrid.results.examples import example_columns, examples_table
@@ -46,13 +47,17 @@ def _without_telling_errors(cell: CellRecord) -> CellRecord:
 
 def _could_be_dominated(metrics: Numbers, n: int) -> bool:
     """Whether one row could be a quarter of a side's error, or spreads that side's far more than the other's."""
-    spreads = []
-    for name, rows in zip(_LOSSES, (n, metrics["audited_per_side"]), strict=True):
-        reach = (metrics.get(f"{name}_high", math.inf) - metrics[name]) / max(abs(metrics[name]), 1e-300)
-        if reach > 0.5:  # an interval reaches about two standard errors, and such a row adds its share to one
-            return True
-        spreads += [reach * math.sqrt(rows)] * (reach > 0)
-    return max(spreads, default=0) > 2 * min(spreads, default=0)
+    means = np.array([metrics[name] for name in _LOSSES])
+    reaches = np.array([metrics.get(f"{name}_high", math.inf) for name in _LOSSES]) - means
+    if not np.isfinite(reaches).all():
+        return True
+    # An interval reaches about two standard errors, and such a row adds its share to one.
+    deviations = reaches / 2 * np.sqrt([n, metrics["audited_per_side"]])
+    # A loss that goes below zero has no natural origin. Most begin about one standard deviation under their mean.
+    origin = means.min() - deviations.min() if means.min() < 0 else 0
+    sizes = np.maximum(means - origin, 1e-300)
+    spreads = (deviations / sizes)[deviations > 0].tolist()
+    return bool((reaches > sizes / 2).any() or max(spreads, default=0) > 2 * min(spreads, default=0))
 
 
 def _without_the_cause(cell: CellRecord) -> CellRecord:
