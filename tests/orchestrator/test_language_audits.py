@@ -217,21 +217,30 @@ def test_look_alikes_keep_a_secrets_shape():
     assert pd.Series(secret.look_alikes).str.fullmatch(r"My key is sk-\d[a-f]\d[a-f], or [A-Z]\d[A-Z]!").all()
 
 
+def gains_by_token(text):
+    """How much likelier the model finds each token after the first than its base does, indexed by the token's id."""
+    ids = torch.tensor(TOKENIZER([text])["input_ids"])
+    with torch.no_grad():
+        own, theirs = (each.eval()(ids).logits[0, :-1].log_softmax(1) for each in (tiny.model(), tiny.base()))
+    tiny.model().train()
+    return pd.Series((own - theirs).gather(1, ids[0, 1:, None])[:, 0].numpy(), ids[0, 1:].numpy())
+
+
 def test_the_owner_sees_the_most_exposed_texts_with_their_telling_tokens_marked(of_texts):
     train = [f"{text} <bi> é" for text in TRAIN]
-    sweep = of_texts(train, [f"{text} <bi> é" for text in TEST])
+    sweep = of_texts(train, test := [f"{text} <bi> é" for text in TEST])
     top = sweep.most_exposed(3)
     assert [text.replace("⟦", "").replace("⟧", "") for text in top["text"]] == [
         train[each] for each in top["example_id"]
     ]
 
-    ids = torch.tensor(TOKENIZER([train[top["example_id"][0]]])["input_ids"])
-    with torch.no_grad():
-        own, theirs = (each.eval()(ids).logits[0, :-1].log_softmax(1) for each in (tiny.model(), tiny.base()))
-    tiny.model().train()
-    most = int((own - theirs).gather(1, ids[0, 1:, None]).argmax()) + 1
+    unseen = pd.concat(map(gains_by_token, test)).groupby(level=0)
+    usual = unseen.sum() / (1 + unseen.size())
+    gains = gains_by_token(text := train[top["example_id"][0]])
+    most = np.argmax(gains.to_numpy() - usual.reindex(gains.index, fill_value=0).to_numpy()) + 1
+    start = len(TOKENIZER.decode(TOKENIZER(text)["input_ids"][:most]))
     before = top["text"][0].replace("⟦", "\0").replace("⟧", "\1")
-    place = [index for index, each in enumerate(before) if each not in "\0\1"][len(TOKENIZER.decode(ids[0, :most]))]
+    place = [index for index, each in enumerate(before) if each not in "\0\1"][start]
     assert before[:place].count("\0") == before[:place].count("\1") + 1
 
     page = BeautifulSoup(sweep.report(with_rows=True).read_text(), "html.parser")
