@@ -99,7 +99,7 @@ def test_no_text_is_too_small_cut_short_or_off_the_page(browser, made, kind):
 
     assert 2 <= page.locator(".answer p").count() <= 3
     assert page.locator("#answer figure").count() == 1
-    for part in (".answer", "#answer figure", "#next"):
+    for part in (".answer", "#answer figure", "#next", "#answer .charts .note"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] < page.viewport_size["height"], part
     assert page.locator("nav a").all_inner_texts() == page.locator("section:not(#answer) > h2").all_inner_texts()
