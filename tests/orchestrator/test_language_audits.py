@@ -98,6 +98,12 @@ def test_sets_that_differ_without_the_model_are_flagged_first(of_texts, test, ca
     assert (threats_of(sweep)["Membership inference"], passes_the_gate(sweep, limit=1)) == ("not tested", False)
 
 
+def test_a_weak_attack_on_sets_that_differ_is_not_said_to_read_low(of_texts):
+    said = answer_of(of_texts(TRAIN, tiny.written(120, 3, [*tiny.WORDS[5::-1], *tiny.WORDS[6:]]), base=None)).brief
+    assert "can't tell" in said.answer[0]
+    assert "understates" not in said.answer[0]
+
+
 def test_chunks_of_a_document_stay_on_one_side_and_are_reported_by_document(of_texts):
     train = pd.DataFrame({"text": TRAIN, "doc_id": np.arange(120) // 3, "ward": ["a", "b"] * 60})
     test = train.assign(text=TEST, doc_id=train["doc_id"] + 38)

@@ -68,7 +68,8 @@ def how_much(found: Findings) -> str:
         parts = [
             f"The {'leakage AUC' if size.inflated else which} is {value}{_where(found, worst)}, on a scale {_SCALE}."
         ]
-    if _reads_low(worst) and found.leak != Leak.UNTOLD and round(worst["leakage_auc"], 3) < 1:
+    cannot_tell = found.leak == Leak.UNTOLD or found.may_be_mimicked
+    if _reads_low(worst) and not cannot_tell and round(worst["leakage_auc"], 3) < 1:
         parts.append("This test understates leakage, so the truth may be higher.")
     if found.kind != "audit" and worst.get("leakage_tpr_at_1pct_low", 0) > CHANCE["leakage_tpr_at_1pct"]:
         named = worst["leakage_tpr_at_1pct"]
